@@ -1,0 +1,1 @@
+"""Gemsbok: self-hosted real-time machine learning on Kafka."""

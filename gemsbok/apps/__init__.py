@@ -1,0 +1,1 @@
+"""The built-in apps. Each uses only what `gemsbok.app` gives any app."""

@@ -1,0 +1,1 @@
+"""The recommender: alternating least squares, live user vectors and exact top-N."""

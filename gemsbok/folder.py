@@ -1,0 +1,26 @@
+"""The data folder's small files, through which commands find a deployment."""
+
+import os
+import secrets
+from pathlib import Path
+
+DEFAULT_DIR = Path("gemsbok-data")
+ADMIN_KEY = "admin.key"
+URL = "url"
+
+
+def secret(folder: Path, name: str) -> str:
+    """The secret kept in `folder/name`, made on first use and readable by its owner alone."""
+    path = folder / name
+    if not path.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = folder / f".{name}.{secrets.token_hex(4)}"
+        draft.touch(mode=0o600)
+        draft.write_text(secrets.token_urlsafe(32) + "\n")
+        try:
+            os.link(draft, path)  # unlike a rename, this lets the first of several starts win
+        except FileExistsError:
+            pass
+        finally:
+            draft.unlink()
+    return path.read_text().strip()
