@@ -1,5 +1,6 @@
 """The data folder's small files, through which commands find a deployment."""
 
+import ipaddress
 import os
 import secrets
 from pathlib import Path
@@ -7,6 +8,13 @@ from pathlib import Path
 DEFAULT_DIR = Path("gemsbok-data")
 ADMIN_KEY = "admin.key"
 URL = "url"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def secret(folder: Path, name: str) -> str:

@@ -1,6 +1,5 @@
 """A deployment's settings: `gemsbok.toml`, overridden by `GEMSBOK_…` variables."""
 
-import ipaddress
 import os
 import re
 import tomllib
@@ -20,7 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from gemsbok.errors import BadSettings, unknown
-from gemsbok.folder import DEFAULT_DIR
+from gemsbok.folder import DEFAULT_DIR, is_loopback
 
 Scope = Literal["query", "inspect", "write", "jobs", "code", "admin"]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
@@ -39,13 +38,6 @@ def _duration(value: object) -> object:
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0))]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Section(BaseModel):

@@ -1,0 +1,3 @@
+from gemsbok.cli import main
+
+main()
