@@ -1,0 +1,1 @@
+"""Request bodies and files, as validated Arrow tables."""

@@ -1,0 +1,45 @@
+"""What the columns of event files are commonly called."""
+
+import re
+
+
+def _ids(stems: str) -> tuple[str, ...]:
+    ends = ("id", "uuid", "key", "no", "number", "code", "idx", "", "name")
+    return tuple(stem + end for stem in stems.split() for end in ends)
+
+
+# For each role, groups of names. An earlier group wins; two matches in one group are ambiguous.
+# Counts and prices are no strengths by default: their range would swamp a model.
+NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
+    "user": (
+        (*_ids("user"), "uid"),
+        _ids("customer cust household member visitor client account reviewer buyer shopper"),
+    ),
+    "item": (
+        (*_ids("item"), "iid"),
+        (
+            *_ids("product movie film artist track song book article video game business anime"),
+            *("sku", "asin", "isbn", "stockcode", "contentid"),
+        ),
+    ),
+    "strength": (("strength",), ("rating", "ratings", "bookrating", "stars", "score", "weight")),
+    "time": (
+        ("timestamp", "datetime", "ts", "eventtime", "eventtimestamp", "unixtime", "epoch"),
+        ("time",),
+        ("date", "createdat", "occurredat"),
+    ),
+    "type": (("type", "eventtype"), ("event", "action", "eventname", "behaviortype")),
+    "delete": (("delete",),),
+}
+
+
+def plain(name: str) -> str:
+    """`User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
+    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+
+
+def is_name_of(role: str, name: str) -> bool:
+    return plain(name) in _KNOWN[role]
+
+
+_KNOWN = {role: {name for group in groups for name in group} for role, groups in NAMES.items()}
