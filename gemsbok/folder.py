@@ -8,6 +8,7 @@ from pathlib import Path
 DEFAULT_DIR = Path("gemsbok-data")
 ADMIN_KEY = "admin.key"
 URL = "url"
+KAFKA = "kafka.servers"
 
 
 def is_loopback(host: str) -> bool:
