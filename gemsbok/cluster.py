@@ -21,7 +21,7 @@ PRIVATE = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # else `uv run` makes it upload the working directory
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
-_DRIVER = {
+DRIVER = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # that handler takes SIGTERM for a crash
     "RAY_NUM_REDIS_GET_RETRIES": "2",
 }
@@ -58,7 +58,7 @@ def connect(settings: Settings) -> None:
     except OSError as error:
         raise Unavailable(f"Ray does not answer at {address} ({error})") from error
     with _joining:
-        os.environ.update(environment(address, settings.dir) | _DRIVER)
+        os.environ.update(environment(address, settings.dir) | DRIVER)
         import ray
 
         if not ray.is_initialized():

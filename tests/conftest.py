@@ -19,7 +19,7 @@ for name in [name for name in os.environ if name.startswith(("GEMSBOK_", "RAY_")
     del os.environ[name]
 
 # Set before any test module imports Ray.
-os.environ.update(cluster.PRIVATE | cluster.LOOPBACK_ONLY)
+os.environ.update(cluster.PRIVATE | cluster.LOOPBACK_ONLY | cluster.DRIVER)
 os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(16))
 
 hypothesis.settings.register_profile(

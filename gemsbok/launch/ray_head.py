@@ -21,11 +21,12 @@ class RayHead:
         port = free_port()
         data = settings.dir.absolute()
         self.address = f"{LOOPBACK}:{port}"
-        self.env = cluster.environment(self.address, data) | {
+        shared = cluster.environment(self.address, data) | {
             "GEMSBOK_RAY__ADDRESS": self.address,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": cluster.token(data),
         }
+        self.env = shared | cluster.DRIVER
         self._ready = scratch / "ray" / "ready"
         options = {
             "port": port,
@@ -38,7 +39,7 @@ class RayHead:
         self.child = Child(
             "ray",
             (sys.executable, "-P", "-m", "gemsbok.launch.ray_node", json.dumps(options)),
-            env={**os.environ, **self.env},
+            env={**os.environ, **shared},
             log=data / "logs" / "ray.log",
             grace=1,
         )

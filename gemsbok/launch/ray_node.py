@@ -14,7 +14,7 @@ from typing import Any
 
 from gemsbok.launch.ports import LOOPBACK
 
-_NICE = 10
+_NICE = 5  # about a quarter of a contended core: serving comes first, yet builds still finish
 _SESSION = "s"
 _CONFIG = {
     # Workers have paid for their imports and kernels, so they are kept between builds.
@@ -26,6 +26,8 @@ _CONFIG = {
     "raylet_report_resources_period_milliseconds": 1000,
     # A busy machine must not make the node look dead. If it does die, this process sees it.
     "health_check_failure_threshold": 1000,
+    "agent_register_timeout_ms": 120_000,
+    "worker_niceness": _NICE,  # on top of the node's
 }
 
 
@@ -74,6 +76,7 @@ def main(
         node_ip_address=LOOPBACK,
         gcs_server_port=port,
         num_cpus=cpus,
+        resources={"TPU": 0},  # on finding what may be one, Ray asks a metadata address about it
         object_store_memory=store_mb and store_mb << 20,
         temp_dir=temp,
         session_name=_SESSION,

@@ -149,7 +149,7 @@ class Supervisor:
                 if slot.deaths - before.get(name, 0) >= _ATTEMPTS:
                     raise GemsbokError(f"{name} cannot start: it {slot.cause}. {_tail(slot.child)}")
             if time.monotonic() > deadline:
-                raise Unavailable(f"{what} did not start within {timeout:.0f} s")
+                raise Unavailable(f"{what} did not answer within {timeout:.0f} s")
             time.sleep(0.1)
 
     def _slot(self, name: str) -> _Slot:
