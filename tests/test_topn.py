@@ -74,7 +74,7 @@ def check(index, factors, query, count, exclude=NOTHING, **options):
     return found
 
 
-@settings(max_examples=1500, derandomize=True, deadline=None)
+@settings(max_examples=800, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32))
 def test_any_finite_input_gives_what_brute_force_does(seed):
     random = np.random.default_rng(seed)

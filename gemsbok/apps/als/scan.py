@@ -26,7 +26,8 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Items = NDArray[np.int32]
 
-MARGIN = 1e-4  # of a cosine: ten times what float32 rounding can take from the bound
+MARGIN = 1e-4  # of a cosine: several times what float32 rounding can take from the bound
+_SCALE = 32767.0  # a sum of products is below 255 · scale · √rank, which int32 holds
 
 
 @kernel(fastmath={"reassoc"})
@@ -84,18 +85,17 @@ def encode(
 @kernel(error_model="numpy")
 def round_query(
     query: Floats, length: float, weights: NDArray[np.int16]
-) -> tuple[float, float, float, float]:
-    """Fill `weights` in the order that the codes are read. Return scale, Σw, ‖w‖ and ‖d‖."""
-    scale = 32767.0  # the sum of products is below 255 · 32767 · √rank, which int32 holds
+) -> tuple[float, float, float]:
+    """Fill `weights` in the order that the codes are read. Return Σw, ‖w‖ and ‖d‖."""
     total = squares = error = 0.0
     for j in range(len(query)):
-        exact = query[j] * (scale / length)
+        exact = query[j] * (_SCALE / length)
         weight = np.rint(exact)
         weights[j - j % GROUP + j % 4 * 2 + j % GROUP // 4] = weight
         total += weight
         squares += weight * weight
         error += (exact - weight) * (exact - weight)
-    return scale, total, math.sqrt(squares), math.sqrt(error)
+    return total, math.sqrt(squares), math.sqrt(error)
 
 
 @kernel(error_model="numpy")
@@ -106,7 +106,7 @@ def sift(
     norms: Doubles,
     order: Items,
     weights: NDArray[np.int16],
-    rounding: tuple[float, float, float, float],
+    rounding: tuple[float, float, float],
     floor: float,
     cosine: bool,
     block: int,
@@ -118,18 +118,20 @@ def sift(
     Goes on until `stop` or until `found` is nearly full. Returns the next block to look at (the
     end, if no later item is long enough) and how many were found.
     """
-    scale, total, length, error = rounding
+    total, length, error = rounding
     size = 0
     while block < stop and size + BLOCK <= len(found):
         needed = floor
         if not cosine:
             if floor > norms[block] * (1 + MARGIN):
-                return len(slack), size
+                block = len(slack)
+                break
             if floor > 0:
                 needed = floor / norms[block]
             elif floor < 0:  # the shortest item is then the one that gets by most easily
                 needed = floor / norms[block + 1]
-        bar = (max(needed, -2.0) - MARGIN) * scale - error
+        bar = (max(needed, -2.0) - MARGIN) * _SCALE - error
+        # The high four bits h stand for the middle of their 16 codes: 16·h + 7.5.
         lift = slack[block, 0] * length - 120 * total
         hits = reaching_coarse(codes, steps, block, weights, lift / 16, bar / 16)
         if hits & (hits - 1):  # a lone survivor's own vector is less to read than the low plane

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 BLOCK = 16  # items that are compared at once
 GROUP = 8  # dimensions in one 64-byte line of a block's 4-bit codes
+FLAGS = 64  # entries of a mask that are read at once
 
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 _POINTER = ir.IntType(8).as_pointer()
@@ -100,4 +101,20 @@ def _prefetch_at(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-prefetch = intrinsic(_prefetch_at)
+def _flags(_: Any, mask: Any, start: Any) -> Any:
+    """`mask[start : start + FLAGS]` as the bits of an integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(8), FLAGS)
+        part = _load(builder, _data(context, builder, mask, arguments[0]), arguments[1], kind)
+        return builder.bitcast(builder.icmp_unsigned("!=", part, kind(None)), ir.IntType(FLAGS))
+
+    return types.int64(mask, types.intp), generate
+
+
+def _ones(_: Any, bits: Any) -> Any:
+    """How many bits are set."""
+    return types.int64(types.int64), lambda _, builder, __, arguments: builder.ctpop(*arguments)
+
+
+prefetch, flags, ones = intrinsic(_prefetch_at), intrinsic(_flags), intrinsic(_ones)
