@@ -6,14 +6,18 @@ from typing import Literal, NamedTuple
 # Float32 cannot balance a larger weight, or rating, against the ordinary ones.
 LARGEST = 1e6
 CROWD = 5000
+UNOBSERVED_PER_OBSERVED = 30
 
 
 class Penalty(NamedTuple):
-    """A row's L2 weight: `base + per_weight * its observed weight + per_rating * its ratings`."""
+    """A row's L2 weight, as a sum of terms. Its observed weight is the sum of its pairs' weights."""
 
-    base: float = 0
-    per_weight: float = 0
+    constant: float = 0
     per_rating: float = 0
+    per_weight: float = 0
+    # The unobserved pairs add `share` times the observed weight, but no more than `ceiling`.
+    share: float = 0
+    ceiling: float = 0
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,13 @@ class Loss:
 
     def penalty(self, other_count: int) -> Penalty:
         """The regulariser for rows that face `other_count` rows on the other side."""
+        scale = self.regularization
         match self.regularizer:
             case "frequency":
-                unobserved = min(other_count, CROWD) if self.implicit else 0
-                return Penalty(self.regularization * unobserved, per_weight=self.regularization)
+                crowd = min(other_count, CROWD) if self.implicit else 0
+                share = scale * UNOBSERVED_PER_OBSERVED
+                return Penalty(per_weight=scale, share=share, ceiling=scale * crowd)
             case "count":
-                return Penalty(per_rating=self.regularization)
+                return Penalty(per_rating=scale)
             case "constant":
-                return Penalty(self.regularization)
+                return Penalty(constant=scale)

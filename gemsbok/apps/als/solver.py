@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from xxhash import xxh32_hexdigest
 
@@ -32,6 +33,7 @@ Factors = NDArray[np.float32]
 
 STEPS = 2  # for each row and half-epoch; the warm start does the rest
 TOLERANCE = 1e-11  # a row is solved when its squared residual has shrunk by this much
+TYPICAL = 10  # pairs in the row whose ridge the preconditioner uses
 AHEAD = 16  # pairs between asking for a row of `other` and using it
 
 
@@ -86,18 +88,19 @@ class _System:
 
     def __init__(self, loss: Loss, other_gram: Array, other_count: int) -> None:
         rank = len(other_gram)
-        base, per_weight, per_rating = loss.penalty(other_count)
+        constant, *slopes = loss.penalty(other_count)
         self._matrices = _aligned(2 * rank, rank)  # YᵀY, above the preconditioner
         shift = 0.0
         if loss.implicit:
             exact = np.asarray(other_gram, np.float64)
             # Float32 needs a ridge above the rounding of YᵀY, and an inverse that is well
             # conditioned, even when YᵀY is singular.
-            base = max(base, 1e-7 * exact.trace())
-            shift = max(base + per_weight * loss.alpha + per_rating, 1e-4 * exact.trace(), 1e-12)
+            constant = max(constant, 1e-7 * exact.trace())
+            typical = _ridge(TYPICAL, TYPICAL * loss.alpha, constant, *slopes)
+            shift = max(typical, 1e-4 * exact.trace(), 1e-12)
             self._matrices[:rank] = exact
             self._matrices[rank:] = np.linalg.inv(exact + shift * np.eye(rank))
-        self._terms = np.array([loss.alpha, base, per_weight, per_rating, shift], np.float32)
+        self._terms = np.array([loss.alpha, shift, constant, *slopes], np.float32)
         self._implicit, self._kernel = loss.implicit, _compiled(rank)
 
     def descend(
@@ -120,6 +123,12 @@ class _System:
             steps,
             np.asarray(factors),
         )
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _ridge(ratings: Any, observed: Any, *penalty: Any) -> Any:
+    constant, per_rating, per_weight, share, ceiling = penalty
+    return constant + per_rating * ratings + per_weight * observed + min(share * observed, ceiling)
 
 
 def _aligned(rows: int, rank: int) -> Factors:
@@ -148,7 +157,7 @@ def _compiled(rank: int) -> Callable[..., None]:
     ) -> None:
         if other.shape[1] != rank or factors.shape[1] != rank or len(indptr) != len(factors) + 1:
             raise ValueError("the shapes of the rows, the factors and the Gram do not agree")
-        alpha, base, per_weight, per_rating, shift = terms
+        alpha, shift, constant, per_rating, per_weight, share, ceiling = terms
         scratch = np.empty((1, max(rank, batch)), np.float32)
         last = np.uintp(len(indices) - 1)
 
@@ -200,7 +209,9 @@ def _compiled(rank: int) -> Callable[..., None]:
                 continue
             if highest >= len(other):
                 raise IndexError("a pair names a row that the other side does not have")
-            ridge = base + per_weight * observed + per_rating * np.float32(ratings)
+            ridge = _ridge(
+                np.float32(ratings), observed, constant, per_rating, per_weight, share, ceiling
+            )
 
             x = load(factors, row, rank)
             residual = errors(start, stop, x, True) - ridge * x
