@@ -8,6 +8,12 @@ def _ids(stems: str) -> tuple[str, ...]:
     return tuple(stem + end for stem in stems.split() for end in ends)
 
 
+def _of_event(ends: str) -> tuple[str, ...]:
+    stems = "event transaction order invoice purchase review rating visit view click unix utc"
+    stems += " created occurred ordered purchased rated viewed clicked played"
+    return tuple(stem + end for stem in stems.split() for end in ends.split())
+
+
 # For each role, groups of names. An earlier group wins; two matches in one group are ambiguous.
 # Counts and prices are no strengths by default: their range would swamp a model.
 NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -24,9 +30,9 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "strength": (("strength",), ("rating", "ratings", "bookrating", "stars", "score", "weight")),
     "time": (
-        ("timestamp", "datetime", "ts", "eventtime", "eventtimestamp", "unixtime", "epoch"),
-        ("time",),
-        ("date", "createdat", "occurredat"),
+        ("timestamp", "datetime", "ts", "unixtime", "epoch", *_of_event("timestamp datetime ts")),
+        ("time", "timestampms", "unixreviewtime", *_of_event("time")),
+        ("date", *_of_event("date at")),
     ),
     "type": (("type", "eventtype"), ("event", "action", "eventname", "behaviortype")),
     "delete": (("delete",),),

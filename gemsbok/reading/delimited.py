@@ -1,0 +1,217 @@
+"""CSV and its relatives: finds the separator, title lines and header, then splits the rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice, takewhile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gemsbok.errors import BadInput
+from gemsbok.reading.content import LONGEST_LINE, Block, Content
+from gemsbok.reading.tabular import Broken, Piece, Rows, Tabular
+
+_SEPARATORS = {
+    "\t": "tabs",
+    "::": "'::'",
+    ";": "semicolons",
+    ",": "commas",
+    "|": "'|'",
+    " ": "spaces",
+}
+_STAND_IN = "\x1f"  # for a separator of several bytes, which no CSV parser takes
+_SAMPLE, _MOST_TITLES = 200, 30
+_DIGIT = re.compile(r"\d")
+_NUMERIC = re.compile(r"[-+]?[\d.,:/ -]*\d")
+
+Record = tuple[int, list[str]]
+
+csv.field_size_limit(LONGEST_LINE)
+
+
+class Delimited(Tabular):
+    """`is_header` knows a header by its names; failing that, one is known by having no numbers."""
+
+    separator: str
+
+    def __init__(
+        self,
+        content: Content,
+        is_header: Callable[[list[str]], bool],
+        separator: str | None = None,
+        header: bool | None = None,
+    ) -> None:
+        self._content = content
+        lines = _lines(next(content.blocks(quoted=True)).data)[: _SAMPLE * 10]
+        declared = re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.IGNORECASE)
+        if declared:
+            lines[0] = "\n"
+        self.separator = separator or (declared[1] if declared else _separator(lines, is_header))
+        records = _sample(lines, self.separator)
+        if not records:
+            raise BadInput("the file has no rows")
+        at = None if header is False else _header(records, is_header, sure=bool(header))
+        self.has_header = at is not None
+        if at is None:
+            self._skip = len(list(takewhile(lambda line: re.match(r"#\s|\s*$", line), lines)))
+            self.names = [str(number + 1) for number in range(_usual_width(records)[0])]
+        else:
+            line, self.names = records[at]
+            self._skip = line + sum(name.count("\n") for name in self.names)
+        self.description = (
+            f"text separated by {_SEPARATORS.get(self.separator, repr(self.separator))}, "
+            + ("with no header" if at is None else f"with a header on line {records[at][0]}")
+        )
+
+    def most_rows(self) -> int:
+        return sum(block.lines for block in self._content.blocks(self._skip))
+
+    def pieces(self, wanted: list[int], exact: Collection[int] = ()) -> Iterator[Piece]:
+        for block in self._content.blocks(self._skip, quoted=True):
+            yield Piece(partial(self._parse, block, wanted), block.done)
+
+    def _parse(self, block: Block, wanted: list[int]) -> Rows:
+        with suppress(pa.ArrowInvalid):
+            if rows := self._parse_regular(block, wanted):
+                return rows
+        width, kept, lines = len(self.names), [], []
+        broken: list[Broken] = []
+        texts = _lines(block.data)
+        for at, cells in _records(texts, self.separator, broken):
+            if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
+                kept.append(cells)
+                lines.append(at)
+            else:
+                usual = "the header has" if self.has_header else "most rows have"
+                cause = f"{len(cells)} field{'s' * (len(cells) > 1)}, where {usual} {width}"
+                span = 1 + sum(cell.count("\n") for cell in cells)
+                broken.append(Broken(at, cause, "".join(texts[at - 1 : at - 1 + span])[:-1]))
+        return Rows(
+            [_trimmed(pa.array([cells[at] for cells in kept], pa.string())) for at in wanted],
+            np.array(lines, np.int64) + block.line - 1,
+            [fault._replace(line=fault.line + block.line - 1) for fault in broken],
+        )
+
+    def _parse_regular(self, block: Block, wanted: list[int]) -> Rows | None:
+        """The quick way, for a block in which every line is one full row."""
+        data, separator = block.data, self.separator
+        if quoted := separator != _STAND_IN and _is_one_byte(separator) and b'"' in data:
+            last = data[data.rfind(b"\n", 0, -1) + 1 :]
+            if last.count(b'"') % 2 or f'{separator} "'.encode() in data:
+                return None
+        if separator == " " and (b"  " in data or b"\n " in data or data.startswith(b" ")):
+            return None
+        if not _is_one_byte(separator):
+            data, separator = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
+        names = [str(at) for at in range(len(self.names))]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(data) + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quoted else False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[at] for at in wanted],
+                check_utf8=False,
+            ),
+        )
+        if table.num_rows != block.lines:
+            return None
+        columns = [column.chunk(0) for column in table.combine_chunks().columns]
+        if b" " in data or (separator != "\t" and b"\t" in data):
+            columns = [_trimmed(column) for column in columns]
+        filled = np.zeros(block.lines, bool)
+        for column in columns:
+            filled |= pc.binary_length(column).to_numpy() > 0
+            if filled.all():
+                return Rows(columns, np.arange(block.line, block.line + block.lines), [])
+        return None
+
+
+def _is_one_byte(separator: str) -> bool:
+    return len(separator.encode()) == 1
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    return pc.ascii_trim(column, " \t")
+
+
+def _lines(data: bytes) -> list[str]:
+    return list(map(bytes.decode, data.splitlines(keepends=True)))
+
+
+def _records(lines: list[str], separator: str, broken: list[Broken]) -> Iterator[Record]:
+    """Each record that is not blank, with its line. A misquoted line is added to `broken`."""
+    if not _is_one_byte(separator):
+        split = enumerate((line[:-1].split(separator) for line in lines), 1)
+        yield from (record for record in split if "".join(record[1]).strip())
+        return
+    done = 0
+    while done < len(lines):
+        start, rest = done, map(lines.__getitem__, range(done, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    yield done + 1, cells
+                done = start + reader.line_num
+        except csv.Error:
+            cause = "a field opens a double quote and does not end with one"
+            broken.append(Broken(done + 1, cause, lines[done][:-1]))
+            done += 1
+
+
+def _sample(lines: list[str], separator: str) -> list[Record]:
+    records = islice(_records(lines, separator, []), _SAMPLE)
+    return [(line, [cell.strip() for cell in cells]) for line, cells in records]
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The commonest number of fields, and how many records have it."""
+    widths = Counter(len(cells) for _, cells in records)
+    return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
+
+
+def _separator(lines: list[str], is_header: Callable[[list[str]], bool]) -> str:
+    def merit(separator: str) -> tuple[bool, bool, float, bool, int]:
+        records = _sample(lines, separator)
+        split = [record for record in records if len(record[1]) > 1]
+        width, count = _usual_width(split)
+        share = count / max(len(records), 1)
+        # Ids, dates and titles hold spaces, and rarely tabs.
+        named = any(is_header(cells) for _, cells in split[:_MOST_TITLES])
+        likely = separator != " " and (named or len(split) * 2 > len(records))
+        return likely, named, share, separator == "\t", width
+
+    return max(_SEPARATORS, key=merit)
+
+
+def _header(
+    records: list[Record], is_header: Callable[[list[str]], bool], sure: bool
+) -> int | None:
+    width = _usual_width(records)[0]
+    for at, (_, cells) in enumerate(records[:_MOST_TITLES]):
+        if is_header(cells):
+            return at
+    # A title fills fewer cells than a header, where only an index column may lack a name.
+    full = (
+        at for at, (_, cells) in enumerate(records) if sum(map(bool, cells)) >= max(width - 1, 2)
+    )
+    at = next(full, 0)
+    first = records[at][1]
+    below = [cells for _, cells in records[at + 1 :] if len(cells) == len(first)]
+    if sure:
+        return at
+    if at < _MOST_TITLES and below and not any(map(_NUMERIC.fullmatch, first)):
+        for name, column in zip(first, zip(*below, strict=True), strict=True):
+            kind = _NUMERIC.fullmatch if _DIGIT.search("".join(first)) else _DIGIT.search
+            if name and sum(map(bool, map(kind, column))) >= 0.9 * len(column):
+                return at
+    return None
