@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
@@ -110,6 +111,61 @@ class Client:
     def source_rows(self, model: str, source: str) -> int:
         """How many of a source's rows the model has."""
         return int(self.get(model_path(model, "sources", source))["rows"])
+
+    def train(self, model: str) -> dict[str, Any]:
+        """Build from all that was acknowledged so far. Returns the generation once it serves."""
+        command = self._command(model, "train")
+        outcome: dict[str, Any] = {}
+
+        def built(found: dict[str, Any]) -> bool:
+            outcome.update(found["commands"].get(command, {}))
+            return outcome.get("state") != "waiting"
+
+        self._wait(model, built, "batch")
+        if outcome.get("state") != "done":
+            raise GemsbokError(f"the build failed: {outcome.get('failure')}")
+        number = outcome["generation"]
+
+        def serving(found: dict[str, Any]) -> bool:
+            for notice in found["notices"]:
+                if notice["text"].startswith(f"generation {number} is unusable"):
+                    raise GemsbokError(notice["text"])
+            if not found["generations"]:
+                raise GemsbokError("the model was reset meanwhile")
+            return bool((found["generation"] or 0) >= number)
+
+        found = self._wait(model, serving, "speed", "serving")
+        return dict(next(g for g in found["generations"] if g["number"] >= number))
+
+    def reset(self, model: str) -> None:
+        """Forget a model's events and generations."""
+        self._command(model, "reset")
+        self._wait(model, lambda found: not found["generation"] or found["generations"])
+
+    def _command(self, model: str, action: str) -> str:
+        return str(self.request("POST", model_path(model, "admin", action)).json()["command"])
+
+    def _wait(
+        self, model: str, done: Callable[[dict[str, Any]], object], *needed: str
+    ) -> dict[str, Any]:
+        """Poll a model's status for as long as the services that it depends on are at work."""
+        began = healthy = time.monotonic()
+        while True:
+            status = self.status()
+            found = dict(status["models"][model])
+            if done(found):
+                return found
+            idle = [name for name in needed if not status["services"][name]]
+            causes = [
+                f"{name} is not running" for name in idle if name != "speed" or found["speed"]
+            ]
+            causes += [problem for problem in found["problems"] if problem.startswith(needed)]
+            if not causes:
+                healthy = time.monotonic()
+            elif time.monotonic() - healthy > self._patience / 2:
+                cause = status["kafka"]["problem"] or "; ".join(causes)
+                raise Unavailable(f"{cause}. The command stands, and `gemsbok status` will show it")
+            time.sleep(min(0.25, 0.02 + (time.monotonic() - began) / 50))
 
     def close(self) -> None:
         self._http.close()

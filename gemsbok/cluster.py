@@ -69,6 +69,9 @@ def _join(address: str) -> None:
     import ray
     from ray.exceptions import AuthenticationError, RayError
 
+    # If Ray was imported before `connect`, it has yet to see the variables. Without its token a
+    # driver could join, and then wait for ever for the workers' answers.
+    ray._config.initialize("")
     ours = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)

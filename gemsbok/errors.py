@@ -6,6 +6,7 @@ GemsbokError
 │   ├── TooLarge
 │   └── WrongType
 ├── NotFound      ask for something that exists
+│   └── UnknownId
 ├── Refused       use another key, host or origin
 ├── Unavailable   try again
 ├── BadSettings   change the settings
@@ -47,6 +48,10 @@ class WrongType(BadInput):
 
 class NotFound(GemsbokError):
     status = 404
+
+
+class UnknownId(NotFound):
+    """The model has no such user, item or word. The text is the id alone, as in Oryx."""
 
 
 class Refused(GemsbokError):

@@ -4,6 +4,10 @@ import sys
 
 import typer
 
+from gemsbok.cli.ingest import ingest
+from gemsbok.cli.operate import reset, status, train
+from gemsbok.cli.start import demo, run, up
+from gemsbok.cli.tail import tail
 from gemsbok.errors import GemsbokError
 
 app = typer.Typer(
@@ -12,11 +16,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-@app.callback()
-def _group() -> None:
-    pass
+for command in (demo, up, run, ingest, train, status, tail, reset):
+    app.command()(command)
 
 
 def main() -> None:

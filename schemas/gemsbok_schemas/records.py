@@ -39,6 +39,7 @@ class Activation:
     generation: int | None
     changes: StoredFile | None
     position: int
+    deferred: int = 0
 
 
 @dataclass(frozen=True)

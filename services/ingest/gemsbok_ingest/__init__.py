@@ -1,0 +1,41 @@
+"""Ingest: validates what comes by HTTP and on `input`, and is the only writer of `events`."""
+
+from collections.abc import Iterable
+
+from gemsbok.http.endpoints import Endpoint
+from gemsbok.service import Context, Service
+from gemsbok.tasks import race
+from gemsbok_ingest.forwarder import Forwarder
+from gemsbok_ingest.packer import Packer
+from gemsbok_ingest.writes import endpoints
+from gemsbok_schemas.records import Progress
+
+
+class Ingest(Service):
+    listens = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._packers = {name: Packer(model) for name, model in context.models.items()}
+        self._forwarders = {name: Forwarder(packer) for name, packer in self._packers.items()}
+
+    async def run(self) -> None:
+        await race(*(each.run() for each in [*self._packers.values(), *self._forwarders.values()]))
+
+    def report(self) -> dict[str, Progress]:
+        return {
+            name: Progress(lag=f.lag, problem=f.trouble.text)
+            for name, f in self._forwarders.items()
+        }
+
+    def endpoints(self) -> Iterable[Endpoint]:
+        self.context.telemetry.observe(
+            "events",
+            "Events acknowledged",
+            lambda: [
+                (packer.written, {"model": name, "process": self.context.instance})
+                for name, packer in self._packers.items()
+            ],
+            counter=True,
+        )
+        return [endpoint for packer in self._packers.values() for endpoint in endpoints(packer)]

@@ -1,0 +1,55 @@
+"""How many items each user knows, and how many users each item has."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gemsbok.app import Arrays
+from gemsbok.apps.als import history
+from gemsbok.apps.als.journal import Journal
+from gemsbok.apps.als.settings import AlsSettings
+from gemsbok.growing import with_room
+
+Array = NDArray[Any]
+
+
+class Counts:
+    """Brought up to date when asked, so that only those who ask pay for them.
+
+    `now` is the time of the build, at which nothing that it counted has faded.
+    """
+
+    def __init__(self, arrays: Arrays, journal: Journal, settings: AlsSettings, now: int) -> None:
+        self._counts = {side: arrays[f"{side}.counts"] for side in ("users", "items")}
+        self._journal, self._settings, self._now = journal, settings, now
+        self._counted = 0
+        self._lock = threading.Lock()
+
+    def largest(self, side: str, count: int) -> tuple[Array, Array]:
+        """The numbers with the largest counts above zero, and those counts."""
+        with self._lock:
+            self._update()
+            counts = self._counts[side]
+            least = np.partition(counts, -count)[-count] if 0 < count < len(counts) else 0
+            best = np.flatnonzero(counts >= max(least, 1))
+            best = best[np.argsort(-counts[best], kind="stable")[:count]]
+            return best, counts[best]
+
+    def _update(self) -> None:
+        size = self._journal.size
+        if size == self._counted:
+            return
+        if not self._counted:
+            self._counts = {side: mapped.copy() for side, mapped in self._counts.items()}
+        users, items, *_ = self._journal.entries(self._counted, size)
+        users = np.unique(users)
+        by_user = self._counts["users"] = with_room(self._counts["users"], int(users[-1]) + 1)
+        by_item = self._counts["items"] = with_room(self._counts["items"], int(items.max()) + 1)
+        for sign, until in ((-1, self._counted), (1, size)):
+            events = history.settle(self._journal.gather(users, until), self._settings, self._now)
+            pairs = history.aggregate(events, self._settings, self._now)
+            by_user[users] = np.diff(pairs.starts)
+            np.add.at(by_item, pairs.others, np.int32(sign))
+        self._counted = size

@@ -1,0 +1,158 @@
+"""A recommender's generation with its live changes."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gemsbok.app import Arrays, Model, Tables
+from gemsbok.apps.als import history, solver, topn
+from gemsbok.apps.als.counts import Counts
+from gemsbok.apps.als.history import Events, Pairs
+from gemsbok.apps.als.journal import NO_EVENTS, Journal
+from gemsbok.apps.als.settings import AlsSettings
+from gemsbok.apps.als.vectors import Vectors
+from gemsbok.clock import Clock
+from gemsbok.ids import Ids
+
+Array = NDArray[Any]
+
+
+class Side:
+    """The users, or the items."""
+
+    def __init__(self, arrays: Arrays, name: str, settings: AlsSettings, stored: Events) -> None:
+        self.ids = Ids(arrays, f"{name}.ids")
+        self.vectors = Vectors(arrays[f"{name}.vectors"])
+        self.journal = Journal(stored)
+        # Solves a row of the other side against this one.
+        self.folder = solver.Folder(settings.loss, arrays[f"{name}.gram"], self.ids.stored)
+
+    def table(self, numbers: Array) -> pa.Table:
+        vectors = self.vectors.take(numbers)
+        return pa.Table.from_arrays(
+            [
+                self.ids.take(numbers),
+                pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), self.vectors.rank),
+                pa.array(self.vectors.present(numbers)),
+            ],
+            ["id", "vector", "present"],
+        )
+
+    def set_from(self, table: pa.Table) -> None:
+        if len(table):
+            vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+            self.vectors.set(self.ids.add(table["id"]), vectors, table["present"].to_numpy())
+
+
+class AlsModel(Model):
+    """Users' vectors move with their events. Of the items, only new ones do."""
+
+    quick_budget = topn.QUICK
+
+    def __init__(self, arrays: Arrays, settings: AlsSettings, clock: Clock) -> None:
+        self.settings, self.clock = settings, clock
+        stored = Events(*(arrays[f"history.{part}"] for part in Events._fields))
+        self.users = Side(arrays, "users", settings, stored)
+        self.items = Side(arrays, "items", settings, NO_EVENTS)
+        index = {k.removeprefix("index."): v for k, v in arrays.items() if k.startswith("index.")}
+        self.index = topn.Index(self.items.vectors.stored, index)
+        self.counts = Counts(arrays, self.users.journal, settings, int(arrays["time"][0]))
+        self._typical = float(arrays["typical"][0])
+
+    def learn(self, rows: pa.Table) -> Tables:
+        events = rows.select(["user", "item", "strength", "time", "delete"])
+        users, items = map(np.unique, self._record(events))
+        known = self._solve(self.users, users, self.items)
+        # New items are placed by their users, including one who has only now got a vector.
+        waiting = known.others[known.others >= self.items.ids.stored]
+        items = items[items >= self.items.ids.stored]
+        if len(items) or len(waiting):
+            items = np.union1d(items, waiting[~self.items.vectors.present(waiting)])
+            self._solve(self.items, items, self.users)
+            self._solve(self.users, users[~self.users.vectors.present(users)], self.items)
+        changes = {"events": events, "users": self.users.table(users)}
+        return changes | {"items": self.items.table(items)} if len(items) else changes
+
+    def apply(self, changes: Tables) -> None:
+        self._record(changes["events"])
+        if "items" in changes:
+            self.items.set_from(changes["items"])
+        self.users.set_from(changes["users"])
+
+    def changes(self) -> Tables:
+        users, items, strengths, times = self.users.journal.entries(0, self.users.journal.size)
+        events = {
+            "user": self.users.ids.take(users),
+            "item": self.items.ids.take(items),
+            "strength": strengths,
+            "time": times,
+            "delete": np.isnan(strengths),
+        }
+        sides = {"users": self.users, "items": self.items}
+        moved = {name: side.table(side.vectors.changed()) for name, side in sides.items()}
+        return {"events": pa.table(events)} | moved
+
+    def _record(self, events: pa.Table) -> tuple[Array, Array]:
+        before = len(self.items.ids)
+        users, items = self.users.ids.add(events["user"]), self.items.ids.add(events["item"])
+        # The index takes live row n for new item n, so each gets its row at once and in order.
+        added = np.arange(before, len(self.items.ids), dtype=np.int32)
+        nothing = np.zeros((len(added), self.settings.rank), np.float32)
+        self.items.vectors.set(added, nothing, np.zeros(len(added), bool))
+        strengths, times = history.strengths_and_times(events)
+        self.users.journal.append(users, items, strengths, times)
+        if (new := items >= self.items.ids.stored).any():
+            self.items.journal.append(items[new], users[new], strengths[new], times[new])
+        return users, items
+
+    def _solve(self, side: Side, numbers: Array, other: Side) -> Pairs:
+        pairs = self.pairs(side.journal.gather(numbers))
+        side.vectors.set(numbers, *self.fold(pairs, other))
+        return pairs
+
+    def pairs(self, events: Events) -> Pairs:
+        now = self.clock()
+        return history.aggregate(history.settle(events, self.settings, now), self.settings, now)
+
+    def fold(self, pairs: Pairs, other: Side) -> tuple[Array, Array]:
+        """Each row's vector, and whether it has one: whether any of its others has."""
+        starts, others, values = pairs
+        if other.vectors.live is not None and not (usable := other.vectors.present(others)).all():
+            starts = np.concatenate([[0], np.cumsum(usable)])[starts]
+            others, values = others[usable], values[usable]
+        matrix, rows = other.vectors.for_solving(others)
+        weights = history.damp(values, self.settings, self._typical)
+        return other.folder.solve(starts, rows, weights, matrix), starts[1:] > starts[:-1]
+
+    def vector_with(self, user: int | None, items: Array, strengths: Array) -> Array | None:
+        """A user's or a stranger's vector after these events, or None if they say nothing."""
+        if not (strengths.any() if self.settings.implicit else len(strengths)):
+            return None
+        past = NO_EVENTS if user is None else self.users.journal.gather(np.array([user], np.int32))
+        times = np.full(len(items), past.times.max(initial=self.clock()))
+        columns = [
+            np.concatenate(both) for both in zip(past[1:], (items, strengths, times), strict=True)
+        ]
+        events = Events(np.array([0, len(columns[0])]), *columns)
+        vector: Array = self.fold(self.pairs(events), self.items)[0][0]
+        return vector
+
+    def known(self, user: int) -> Array:
+        """The items that a user knows, perhaps with repeats."""
+        if (stored := self.users.journal.unchanged(user)) is not None:
+            return stored
+        events = self.users.journal.gather(np.array([user], np.int32))
+        return history.settle(events, self.settings, self.clock()).others
+
+    @cached_property
+    def representatives(self) -> Array:
+        """For each dimension, the generation's item with the largest value in it."""
+        stored = self.items.vectors.stored
+        blocks = range(0, len(stored), 4096)  # argmax down a whole matrix would copy it
+        best = np.array([stored[at : at + 4096].argmax(axis=0) + at for at in blocks])
+        columns = np.arange(stored.shape[1])
+        found: Array = best[stored[best, columns].argmax(axis=0), columns]
+        return found

@@ -1,0 +1,38 @@
+"""A recommender's own keys in its `[models.NAME]` table."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gemsbok.apps.als.loss import Loss
+from gemsbok.settings import Section
+
+_EXPLICIT = {"regularization": 0.1, "log_strength": False}
+
+
+class AlsSettings(Section):
+    rank: int = Field(64, ge=1, le=512)
+    iterations: int = Field(12, ge=1, le=1000)
+    implicit: bool = True
+    alpha: float = Field(3.0, gt=0, le=1e6)
+    regularization: float = Field(0.007, gt=0, le=1e6)
+    regularizer: Literal["frequency", "count", "constant"] = "frequency"
+    log_strength: bool = True
+    epsilon: float | None = Field(None, ge=1e-30, le=1e30)
+    decay: float = Field(1.0, gt=0, le=1)
+    zero_threshold: float = Field(0.0, ge=0)
+    seed: int = Field(0, ge=0)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _defaults_for_ratings(cls, given: Any, validate: Any) -> Self:
+        settings: Self = validate(given)
+        if settings.implicit:
+            return settings
+        unset = {k: v for k, v in _EXPLICIT.items() if k not in settings.model_fields_set}
+        settings.__dict__.update(unset)
+        return settings
+
+    @property
+    def loss(self) -> Loss:
+        return Loss(self.implicit, self.alpha, self.regularization, self.regularizer)

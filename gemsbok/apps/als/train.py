@@ -1,0 +1,205 @@
+"""Builds a recommender's generation as Ray tasks over blocks of rows.
+
+Events are exchanged by user, and their pairs once more by item. The factors are then solved a side
+at a time, each block against the whole of the other side.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gemsbok.app import History, Trained
+from gemsbok.apps.als import history, solver, topn
+from gemsbok.apps.als.history import Events, Pairs
+from gemsbok.apps.als.loss import Loss
+from gemsbok.apps.als.settings import AlsSettings
+from gemsbok.dataflow import Flow, Shared, by_hash, by_range
+from gemsbok.errors import GemsbokError
+from gemsbok.ids import Ids, hashes
+
+Array = NDArray[Any]
+_ONE_BLOCK = 50_000  # events
+_BLOCK = 3_000_000
+_ROW_COST = 8  # solving a row costs about as much as this many of its pairs
+
+
+class _Summary(NamedTuple):
+    """What the driver needs of a block of users. Its items are numbered within the block."""
+
+    users: pa.Array
+    items: pa.Array
+    events_per_user: Array
+    items_per_user: Array
+    users_per_item: Array
+    sizes: Array
+
+
+def train(data: History, settings: AlsSettings) -> Trained:
+    blocks = 1 if data.rows <= _ONE_BLOCK else 2 * -(-data.rows // (2 * _BLOCK))
+    rows = data.read(["user", "item", "strength", "time", "delete"]).exchange(
+        by_hash("user"), blocks
+    )
+    described, events, pairs = rows.map(_prepare, settings, data.now).unzip(3)
+    del rows  # each flow holds its blocks in the object store
+
+    users, items = Ids(), Ids()
+    summaries: list[_Summary] = []
+    numbers = []
+    for summary in described:
+        users.add(summary.users)
+        numbers.append(items.add(summary.items))
+        summaries.append(summary)
+    if not len(users):
+        raise GemsbokError("nothing is left to train on: every event was deleted, or has faded")
+    item_counts = np.zeros(len(items), np.int32)
+    for summary, own in zip(summaries, numbers, strict=True):
+        item_counts[own] += summary.users_per_item
+    typical = history.median(sum(summary.sizes for summary in summaries))
+    user_bounds = np.cumsum([0, *(len(summary.users) for summary in summaries)])
+    cost = np.cumsum(item_counts + _ROW_COST, dtype=np.int64)
+    item_bounds = np.append(
+        np.searchsorted(cost, np.arange(blocks) * cost[-1] // blocks), len(items)
+    )
+
+    user_spans, item_spans = (Flow.of(pairwise(b.tolist())) for b in (user_bounds, item_bounds))
+    by_user = pairs.map(_renumber, Flow.of(numbers), settings, typical).run()
+    del pairs
+    triples = by_user.map(_triples, user_spans).exchange(by_range("item", item_bounds), blocks)
+    by_item = triples.map(_by_item, item_spans).run()
+    del triples
+
+    # Seeded by id, so that the model does not depend on how users fell into blocks.
+    codes = np.concatenate([hashes(summary.users) for summary in summaries])
+    x = np.empty((len(users), settings.rank), np.float32)
+    x[np.argsort(codes)] = solver.initial(len(users), settings.rank, settings.seed)
+    xs, ys = (
+        _Factors(x, by_user, user_spans),
+        _Factors(np.zeros((len(items), settings.rank), np.float32), by_item, item_spans),
+    )
+    for _ in range(settings.iterations):
+        ys.improve(settings.loss, xs)
+        xs.improve(settings.loss, ys)  # users last, so that they are as the speed layer solves them
+    index = Flow.of([ys.shared]).map(topn.build_index).run()
+
+    lengths = np.concatenate([[0], *(summary.events_per_user for summary in summaries)])
+    return pack(
+        users=users,
+        items=items,
+        x=xs.matrix,
+        y=ys.matrix,
+        history_parts=(
+            np.cumsum(lengths),
+            (own[block.others] for own, block in zip(numbers, events, strict=True)),
+            (block.strengths for block in events),
+            (block.times for block in events),
+        ),
+        counts=(np.concatenate([summary.items_per_user for summary in summaries]), item_counts),
+        index=index.collect()[0],
+        typical=typical,
+        now=data.now,
+    )
+
+
+def pack(
+    *,
+    users: Ids,
+    items: Ids,
+    x: Array,
+    y: Array,
+    history_parts: tuple[Array | Iterator[Array], ...],
+    counts: tuple[Array, Array],
+    index: dict[str, Array],
+    typical: float,
+    now: int,
+) -> Trained:
+    """Format 1 of a generation: the arrays that `AlsModel` opens."""
+    return {
+        **users.arrays("users.ids"),
+        **items.arrays("items.ids"),
+        "users.vectors": x,
+        "items.vectors": y,
+        "users.gram": solver.gram(x),
+        "items.gram": solver.gram(y),
+        "users.counts": counts[0].astype(np.int32),
+        "items.counts": counts[1].astype(np.int32),
+        **{
+            f"history.{name}": part
+            for name, part in zip(Events._fields, history_parts, strict=True)
+        },
+        **{f"index.{name}": array for name, array in index.items()},
+        "typical": np.array([typical]),
+        "time": np.array([now]),
+    }
+
+
+class _Factors:
+    """One side's matrix, in the object store, and the blocks of pairs that it is solved from."""
+
+    def __init__(self, matrix: Array, blocks: Flow, spans: Flow) -> None:
+        self.matrix, self._blocks, self._spans = matrix, blocks, spans
+        self.shared, self.gram = Shared.of(matrix), solver.gram(matrix)
+
+    def improve(self, loss: Loss, other: "_Factors") -> None:
+        solved = self._blocks.map(
+            _improve, self._spans, loss, self.shared, other.shared, other.gram
+        )
+        gram = np.zeros(self.gram.shape)
+        for (start, stop), (rows, part) in zip(self._spans, solved, strict=True):
+            self.matrix[start:stop] = rows
+            gram += part
+        self.shared, self.gram = Shared.of(self.matrix), gram.astype(np.float32)
+
+
+def _prepare(rows: pa.Table, settings: AlsSettings, now: int) -> tuple[_Summary, Events, Pairs]:
+    users, items = Ids(), Ids()
+    user, item = users.add(rows["user"]), items.add(rows["item"])
+    strengths, times = history.strengths_and_times(rows)
+    starts, order = history.group(user, len(users))
+    events = history.settle(
+        Events(starts, item[order], strengths[order], times[order]), settings, now
+    )
+    # Ids whose events were all deleted get no number.
+    kept_users = np.flatnonzero(np.diff(events.starts))
+    used = np.bincount(events.others, minlength=len(items)) > 0
+    events = events._replace(
+        starts=np.append(events.starts[kept_users], len(events.others)),
+        others=events.others
+        if used.all()
+        else (np.cumsum(used, dtype=np.int32) - 1)[events.others],
+    )
+    pairs = history.aggregate(events, settings, now)
+    summary = _Summary(
+        users.take(kept_users),
+        items.take(np.flatnonzero(used)),
+        np.diff(events.starts),
+        np.diff(pairs.starts),
+        np.bincount(pairs.others).astype(np.int32),
+        history.sizes(pairs.values),
+    )
+    return summary, events, pairs
+
+
+def _renumber(pairs: Pairs, numbers: Array, settings: AlsSettings, typical: float) -> Pairs:
+    return Pairs(pairs.starts, numbers[pairs.others], history.damp(pairs.values, settings, typical))
+
+
+def _triples(pairs: Pairs, span: tuple[int, int]) -> pa.Table:
+    users = np.repeat(np.arange(*span, dtype=np.int32), np.diff(pairs.starts))
+    return pa.table({"user": users, "item": pairs.others, "value": pairs.values})
+
+
+def _by_item(triples: pa.Table, span: tuple[int, int]) -> Pairs:
+    starts, order = history.group(triples["item"].to_numpy() - span[0], span[1] - span[0])
+    return Pairs(starts, triples["user"].to_numpy()[order], triples["value"].to_numpy()[order])
+
+
+def _improve(
+    pairs: Pairs, span: tuple[int, int], loss: Loss, own: Array, other: Array, other_gram: Array
+) -> tuple[Array, Array]:
+    rows = own[span[0] : span[1]].copy()
+    solver.improve(loss, *pairs, other, other_gram, rows)
+    return rows, solver.gram(rows)

@@ -1,0 +1,189 @@
+"""Oryx's example app: for each word, how many different words have shared a line with it.
+
+It also counts how often each word occurs, which shows at once if a line was counted twice.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gemsbok.app import App, Arrays, History, Model, Tables, Trained
+from gemsbok.clock import Clock
+from gemsbok.dataflow import by_hash
+from gemsbok.errors import BadInput, BadRow, UnknownId
+from gemsbok.growing import with_room
+from gemsbok.ids import Ids, hashes
+from gemsbok.reading import bodies
+from gemsbok.replies import NUMBER, TALLY
+from gemsbok.routes import Ask, Query, Write
+from gemsbok.settings import Section
+
+Array = NDArray[Any]
+MOST_WORDS = 2000  # on one line, whose pairs grow with the square
+_LINES_PER_BLOCK = 200_000
+_OCCURRENCES, _DISTINCT = 0, 1
+
+
+def _split(lines: pa.Table) -> tuple[pa.Array, Array]:
+    """Every word, and the line that it is on."""
+    lists = pc.utf8_split_whitespace(lines["text"].combine_chunks())
+    words, line = lists.flatten(), lists.value_parent_indices().to_numpy()
+    real = pc.binary_length(words).to_numpy() > 0
+    return words.filter(real), line[real]
+
+
+def _facts(lines: pa.Table) -> pa.Table:
+    """For each word: its `occurrences`, and 64-bit names for its `pairs` with other words."""
+    (words, line), ids = _split(lines), Ids()
+    word = ids.add(words)
+    distinct = ids.take(np.arange(len(ids)))
+    on = pa.table({"line": line, "word": word}).group_by(["line", "word"]).aggregate([])
+    met = on.join(on.rename_columns(["line", "other"]), "line", join_type="inner")
+    pairs = np.unique(met["word"].to_numpy().astype(np.int64) << 32 | met["other"].to_numpy())
+    first, second = pairs >> 32, pairs & 0xFFFFFFFF
+    first, second, codes = first[first != second], second[first != second], hashes(distinct)
+    names = codes[first] * np.uint64(0x9E3779B97F4A7C15) + codes[second]
+    lists = pa.LargeListArray.from_arrays(np.searchsorted(first, np.arange(len(ids) + 1)), names)
+    occurrences = np.bincount(word, minlength=len(ids))
+    return pa.table({"word": distinct, "occurrences": occurrences, "pairs": lists})
+
+
+def _tally(facts: pa.Table, word: Array, words: int, is_new: Any) -> tuple[Array, Array]:
+    """Both counts for each word, and the pairs that `is_new` lets in, sorted."""
+    lists = facts["pairs"].combine_chunks()
+    pairs, first = np.unique(lists.flatten().to_numpy(), return_index=True)
+    new = is_new(pairs)
+    owners = word[lists.value_parent_indices().to_numpy()[first[new]]]
+    counts = np.zeros((words, 2), np.int64)
+    np.add.at(counts[:, _OCCURRENCES], word, facts["occurrences"].to_numpy())
+    counts[:, _DISTINCT] = np.bincount(owners, minlength=words)
+    return counts, pairs[new]
+
+
+def _reduce(facts: pa.Table) -> tuple[pa.Array, Array, Array]:
+    ids = Ids()
+    word = ids.add(facts["word"])
+    return ids.take(np.arange(len(ids))), *_tally(facts, word, len(ids), lambda _: slice(None))
+
+
+class Words(Model):
+    def __init__(self, arrays: Arrays) -> None:
+        self._ids, self._counts = Ids(arrays, "words"), arrays["counts"].copy()
+        self._stored_pairs = arrays["pairs"]
+        self._new_pairs: set[int] = set()
+        self._changed: set[int] = set()
+
+    def learn(self, rows: pa.Table) -> Tables:
+        facts = _facts(rows)
+        counts, pairs = _tally(facts, np.arange(len(facts)), len(facts), self._is_new)
+        self._new_pairs.update(pairs.tolist())
+        numbers = self._ids.find_all(facts["word"])
+        counts[numbers >= 0] += self._counts[numbers[numbers >= 0]]
+        changes = {"words": _table(facts["word"], counts)}  # serving has no use for the pairs
+        self.apply(changes)
+        return changes
+
+    def _is_new(self, pairs: Array) -> Array:
+        stored = self._stored_pairs
+        new: Array = np.searchsorted(stored, pairs) == np.searchsorted(stored, pairs, "right")
+        new[new] = [pair not in self._new_pairs for pair in pairs[new].tolist()]
+        return new
+
+    def apply(self, changes: Tables) -> None:
+        words = changes["words"]
+        self._counts = with_room(self._counts, len(self._ids) + len(words))
+        numbers = self._ids.add(words["word"])
+        self._counts[numbers] = np.column_stack([words["occurrences"], words["distinct"]])
+        self._changed.update(numbers.tolist())
+        if "pairs" in changes:
+            self._new_pairs.update(changes["pairs"]["pair"].to_pylist())
+
+    def changes(self) -> Tables:
+        numbers = np.fromiter(self._changed, np.int32)
+        return {
+            "words": _table(self._ids.take(numbers), self._counts[numbers]),
+            "pairs": pa.table({"pair": np.fromiter(self._new_pairs, np.uint64)}),
+        }
+
+    def one(self, word: str, column: int) -> int:
+        if (number := self._ids.find(word)) < 0:
+            raise UnknownId(word)
+        return int(self._counts[number, column])
+
+    def every(self, column: int) -> dict[str, int]:
+        numbers = np.arange(len(self._ids))
+        return dict(
+            zip(self._ids.texts(numbers), self._counts[numbers, column].tolist(), strict=True)
+        )
+
+
+def _table(words: pa.Array, counts: Array) -> pa.Table:
+    return pa.table(
+        {"word": words, "occurrences": counts[:, _OCCURRENCES], "distinct": counts[:, _DISTINCT]}
+    )
+
+
+def _add(parts: list[bytes]) -> pa.Table:
+    """Write each line of the body"""
+    return bodies.lines(parts)
+
+
+def _add_one(parts: list[bytes], line: str) -> pa.Table:
+    """Write one line"""
+    return bodies.lines([line.encode()])
+
+
+def _distinct(model: Words, ask: Ask) -> dict[str, int]:
+    """For each word, how many different words have shared a line with it"""
+    return model.every(_DISTINCT)
+
+
+def _distinct_of(model: Words, ask: Ask, word: str) -> int:
+    """How many different words have shared a line with this one"""
+    try:
+        return model.one(word, _DISTINCT)
+    except UnknownId:
+        ask.unknown = True
+        raise BadInput(f"no such word: {word}") from None  # Oryx answers 400 here
+
+
+def _count(model: Words, ask: Ask) -> dict[str, int]:
+    """How often each word has occurred"""
+    return model.every(_OCCURRENCES)
+
+
+def _count_of(model: Words, ask: Ask, word: str) -> int:
+    """How often this word has occurred"""
+    return model.one(word, _OCCURRENCES)
+
+
+class WordCount(App[Section]):
+    Settings = Section
+    record = "Line"
+    reads = "lines"
+    writes = (Write("POST", "add", _add), Write("POST", "add/{line}", _add_one, None))
+    queries = (
+        Query("distinct", _distinct, TALLY, scope="inspect"),
+        Query("distinct/{word}", _distinct_of, NUMBER, quick=True),
+        Query("count", _count, TALLY, scope="inspect"),
+        Query("count/{word}", _count_of, NUMBER, quick=True),
+    )
+
+    def check(self, rows: pa.Table) -> None:
+        words = np.bincount(_split(rows)[1], minlength=len(rows))
+        for row in np.flatnonzero((words == 0) | (words > MOST_WORDS))[:1]:
+            raise BadRow(int(row) + 1, f"a line takes 1 to {MOST_WORDS} words; it has {words[row]}")
+
+    def train(self, history: History) -> Trained:
+        blocks = -(-history.rows // _LINES_PER_BLOCK)
+        facts = history.read(["text"]).map(_facts).exchange(by_hash("word"), blocks)
+        words, counts, pairs = zip(*facts.map(_reduce), strict=True)
+        ids = Ids()
+        ids.add(pa.chunked_array(words))
+        return {**ids.arrays("words"), "counts": counts, "pairs": np.sort(np.concatenate(pairs))}
+
+    def load(self, arrays: Arrays, clock: Clock) -> Model:
+        return Words(arrays)

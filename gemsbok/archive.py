@@ -1,0 +1,55 @@
+"""The archive's Parquet files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gemsbok.errors import Damaged
+from gemsbok.store import Store
+from gemsbok_schemas.records import ArchiveFile, StoredFile
+
+FOLDER = "archive"
+EVENTS = "events"
+POSITION = "position"
+_FORMAT = {b"gemsbok.format": b"1"}
+
+
+def write(store: Store, rows: pa.Table) -> StoredFile:
+    sink = pa.BufferOutputStream()
+    rising = [name for name in ("time", POSITION) if name in rows.column_names]
+    pq.write_table(
+        rows.replace_schema_metadata(_FORMAT),
+        sink,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=False,  # ids are too many for a dictionary to repay its hashing
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=rising,
+    )
+    return store.add(FOLDER, ".parquet", [sink.getvalue()])
+
+
+def read(store: Store, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
+    try:
+        parquet = pq.ParquetFile(store.read(file))
+    except pa.ArrowException as error:
+        raise Damaged(f"{file.path} in the store is no Parquet file: {error}") from error
+    if not _FORMAT.items() <= (parquet.schema_arrow.metadata or {}).items():
+        raise Damaged(f"{file.path} is in a format that this release does not read")
+    return parquet.read(columns, use_threads=False).replace_schema_metadata()
+
+
+def with_position(rows: pa.Table, positions: Sequence[int], counts: Sequence[int]) -> pa.Table:
+    return rows.append_column(POSITION, pa.array(np.repeat(np.int64(positions), counts)))
+
+
+def read_placed(store: Store, file: ArchiveFile) -> pa.Table:
+    """The rows, each with its position in the log."""
+    rows = read(store, file.file)
+    return rows if POSITION in rows.column_names else with_position(rows, [file.start], [len(rows)])
+
+
+def files_of(files: Sequence[ArchiveFile], kind: str = EVENTS) -> list[ArchiveFile]:
+    return [file for file in files if file.kind == kind]

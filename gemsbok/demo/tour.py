@@ -1,0 +1,92 @@
+"""Starts a deployment in a temporary folder, and shows it learn."""
+
+import os
+import shlex
+import socket
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gemsbok.client import Client
+from gemsbok.demo import shop
+from gemsbok.errors import GemsbokError
+from gemsbok.launch.up import Deployment, running
+from gemsbok.settings import Http, load_settings
+
+# So small a catalogue has few tastes to tell apart.
+_SETTINGS = '[models.default]\napp = "als"\nrank = 8\n'
+_KEPT = ("GEMSBOK_KAFKA__JARS",)
+
+
+def tour(port: int | None) -> None:
+    # Generated events must never reach a real deployment that the variables describe.
+    for name in [name for name in os.environ if name.startswith("GEMSBOK_") and name not in _KEPT]:
+        del os.environ[name]
+    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="gemsbok-demo-") as folder:
+        config = Path(folder, "gemsbok.toml")
+        config.write_text(_SETTINGS)
+        http = Http(port=_usual_port() if port is None else port)
+        settings = load_settings(config).model_copy(update={"dir": Path(folder), "http": http})
+        _say("Starting Kafka, Ray and the services. The first start also compiles the kernels.")
+        with running(settings, config) as deployment:
+            _show(deployment.client())
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                _say(_invitation(deployment))
+                deployment.wait()
+
+
+def _usual_port() -> int:
+    try:
+        socket.create_server((Http().host, Http().port)).close()
+    except OSError:
+        return 0
+    return Http().port
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _show(client: Client) -> None:
+    rows = shop.purchases()
+    _say(f"Loading a generated shop: {len(rows):,} purchases by {shop.SHOPPERS:,} shoppers.")
+    client.send_rows("default", rows)
+    _say("Training.")
+    client.train("default")
+
+    def recommended() -> Any:
+        return client.get(f"/recommend/{shop.SHOPPER}", howMany=6)
+
+    before = recommended()
+    _list(f"{shop.SHOPPER} has bought {' and '.join(shop.HAS_BOUGHT)}. Recommended:", before)
+    client.request(
+        "POST", "/events", json={"user": shop.SHOPPER, "item": shop.BUYS_NEXT, "strength": 3}
+    )
+    sent = time.monotonic()
+    while (after := recommended()) == before:
+        if time.monotonic() - sent > 60:
+            raise GemsbokError("the event did not change the recommendations within a minute")
+        time.sleep(0.002)
+    elapsed = (time.monotonic() - sent) * 1000
+    _list(f"One event: {shop.SHOPPER} buys a {shop.BUYS_NEXT}. {elapsed:.0f} ms later:", after)
+
+
+def _list(title: str, scores: list[dict[str, Any]]) -> None:
+    _say("\n".join([f"\n{title}", *(f"  {s['id']:<18} {s['value']:.2f}" for s in scores)]))
+
+
+def _invitation(deployment: Deployment) -> str:
+    url = deployment.url
+    return f"""
+It is still running. In another terminal, try:
+
+  curl '{url}/recommend/{shop.SHOPPER}?howMany=5'
+  curl {url}/events --json '{{"user": "me", "item": "capo"}}'
+  curl {url}/recommend/me
+  curl {url}/similarity/trowel
+  {shlex.quote(sys.argv[0])} status --dir {shlex.quote(str(deployment.dir))}
+
+Ctrl-C stops it and deletes its data."""

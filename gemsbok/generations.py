@@ -1,0 +1,88 @@
+"""Generations and live changes in the store."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gemsbok import tables
+from gemsbok.app import App, Array, Arrays, Model, Tables, Trained
+from gemsbok.clock import now
+from gemsbok.errors import Damaged
+from gemsbok.store import Store
+from gemsbok_schemas import codec
+from gemsbok_schemas.records import Changes, ControlState, Generation, StoredArray, StoredFile
+
+FOLDER = "generations"
+CHECKPOINTS = "checkpoints"
+
+
+def save(store: Store, trained: Trained) -> list[StoredArray]:
+    return [
+        _save(store, name, [value] if isinstance(value, np.ndarray) else value)
+        for name, value in trained.items()
+    ]
+
+
+def _save(store: Store, name: str, pieces: Iterable[Array]) -> StoredArray:
+    shapes, kinds = [], set()
+
+    def contents() -> Iterator[Array]:
+        for piece in map(np.ascontiguousarray, pieces):
+            shapes.append(piece.shape)
+            kinds.add(piece.dtype)
+            if piece.dtype.kind not in "biuf" or len(kinds) > 1:
+                raise TypeError(f"the array {name!r} must hold numbers of one type")
+            yield piece.reshape(-1).view(np.uint8)
+
+    file = store.add(FOLDER, ".bin", contents())
+    shape = [sum(shape[0] for shape in shapes), *shapes[0][1:]]
+    return StoredArray(name, kinds.pop().str, shape, file)
+
+
+def find(state: ControlState, number: int) -> Generation:
+    for generation in state.generations:
+        if generation.number == number:
+            return generation
+    raise Damaged(f"generation {number} is no longer kept")
+
+
+def map_arrays(store: Store, generation: Generation) -> Arrays:
+    """Memory-mapped, read-only and verified."""
+    return {
+        array.name: np.frombuffer(store.map(array.file), array.dtype).reshape(array.shape)
+        for array in generation.arrays
+    }
+
+
+def open_model(app: App[Any], generation: Generation, arrays: Arrays) -> Model:
+    """A model under the settings that it was trained with, whatever they are now."""
+    if generation.format != app.format:
+        raise Damaged(
+            f"generation {generation.number} has format {generation.format}, "
+            f"and this release reads {app.format}"
+        )
+    return type(app)(app.Settings(**json.loads(generation.settings))).load(arrays, now)
+
+
+def drop_old_copies(store: Store, state: ControlState) -> None:
+    store.drop_copies(array.file for kept in state.generations[-2:] for array in kept.arrays)
+
+
+def encode_changes(changes: Tables) -> bytes:
+    return codec.encode(Changes({name: tables.to_bytes(rows) for name, rows in changes.items()}))
+
+
+def decode_changes(data: bytes) -> Tables:
+    try:
+        changes = codec.decode(data, Changes)
+    except codec.BadRecord as error:
+        raise Damaged(f"live changes cannot be read: {error}") from error
+    return {name: tables.from_bytes(rows) for name, rows in changes.tables.items()}
+
+
+def restore(store: Store, model: Model, checkpoint: StoredFile | None) -> Model:
+    if checkpoint:
+        model.apply(decode_changes(store.read(checkpoint).to_pybytes()))
+    return model

@@ -1,0 +1,1 @@
+"""The one HTTP port that services share."""

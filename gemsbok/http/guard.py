@@ -1,0 +1,69 @@
+"""Who may call what: API keys, and the checks that keep web pages out."""
+
+from functools import lru_cache
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+from gemsbok import folder
+from gemsbok.errors import Refused
+from gemsbok.settings import Key, Scope, Settings
+
+_NO_KEY = "0" * 64
+
+
+class Guard:
+    def __init__(self, settings: Settings) -> None:
+        self._http = settings.http
+        self._origins = {origin.rstrip("/").encode() for origin in settings.http.allowed_origins}
+        admin = sha256(folder.secret(settings.dir, folder.ADMIN_KEY).encode()).hexdigest()
+        self._keys = {key.sha256: key for key in settings.keys.values()}
+        self._keys[admin] = Key(sha256=admin, scopes=["admin"])
+        # Settings refuse to listen beyond loopback without keys.
+        open_scopes: list[Scope] = [] if settings.keys else ["query", "inspect", "write"]
+        self._anonymous = Key(sha256=_NO_KEY, scopes=open_scopes)
+        self._is_ours = lru_cache(256)(self._check_host)
+
+    def identify(self, headers: dict[bytes, bytes]) -> Key:
+        """The caller's key, or the rights of a caller who has none."""
+        host = headers.get(b"host", b"localhost")
+        if not self._is_ours(host):
+            raise Refused("this Host is not served; add it to http.allowed_hosts")
+        if (origin := headers.get(b"origin")) is not None:
+            if origin.partition(b"://")[2] != host and origin not in self._origins:
+                raise Refused("pages from this Origin are refused; add it to http.allowed_origins")
+        elif (
+            headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
+            and headers.get(b"sec-fetch-dest") != b"document"
+        ):
+            raise Refused("other sites' pages may not load this")
+        if given := headers.get(b"authorization"):
+            scheme, _, secret = given.partition(b" ")
+            if scheme.lower() == b"bearer":
+                return self._keys.get(sha256(secret.strip()).hexdigest(), self._anonymous)
+        return self._anonymous
+
+    def _check_host(self, host: bytes) -> bool:
+        try:
+            name = urlsplit("//" + host.decode()).hostname or ""
+        except ValueError:
+            return False
+        if folder.is_loopback(name) or name in map(str.lower, self._http.allowed_hosts):
+            return True
+        return not self._http.allowed_hosts and not folder.is_loopback(self._http.host)
+
+
+def allows(key: Key, model: str | None) -> bool:
+    return model is None or key.models is None or model in key.models
+
+
+def require(key: Key, scope: Scope, model: str | None = None) -> None:
+    if scope not in key.scopes and "admin" not in key.scopes:
+        if key.sha256 == _NO_KEY:
+            raise Refused(
+                f"this needs a valid key with the {scope} scope, as `Authorization: Bearer KEY`; "
+                f"commands read GEMSBOK_KEY, or {folder.ADMIN_KEY} in GEMSBOK_DIR",
+                401,
+            )
+        raise Refused(f"this key lacks the {scope} scope")
+    if not allows(key, model):
+        raise Refused(f"this key is not for the model {model!r}")

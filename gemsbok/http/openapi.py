@@ -1,0 +1,37 @@
+"""Describes models' routes in FastAPI's OpenAPI document."""
+
+import re
+from typing import Any
+
+from gemsbok.http.endpoints import Endpoint, Router
+
+_SEGMENT = re.compile(r"\{(\w+)([+*]?)\}")
+
+
+def with_models(document: dict[str, Any], router: Router) -> dict[str, Any]:
+    paths = dict(document["paths"])
+    for endpoint in router.endpoints:
+        path = _SEGMENT.sub(r"{\1}", endpoint.path)
+        for prefix in [f"/models/{endpoint.model}/"] + ["/"] * (endpoint.model == router.first):
+            operation = {endpoint.method.lower(): _operation(endpoint)}
+            paths[prefix + path] = paths.get(prefix + path, {}) | operation
+    components = document.get("components", {}) | {
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}
+    }
+    return document | {"paths": paths, "components": components, "security": [{"key": []}, {}]}
+
+
+def _operation(endpoint: Endpoint) -> dict[str, Any]:
+    segments = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        | ({"description": "One or more segments"} if many else {})
+        for name, many in _SEGMENT.findall(endpoint.path)
+    ]
+    own = endpoint.openapi
+    error = {"description": "The cause, as text", "content": {"text/plain": {}}}
+    return own | {
+        "tags": [endpoint.model],
+        "parameters": segments + own.get("parameters", []),
+        "responses": own.get("responses", {"200": {"description": "The answer"}})
+        | {"default": error},
+    }

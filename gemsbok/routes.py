@@ -1,0 +1,58 @@
+"""How an app declares its HTTP routes. It sees no socket, header or status code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from gemsbok.replies import Shape
+from gemsbok.settings import Scope
+
+
+class Slow(Exception):
+    """Raised by a hurried query that would take long. It is then asked again, in a thread."""
+
+
+class NoParams(BaseModel, frozen=True):
+    pass
+
+
+@dataclass(slots=True)
+class Ask:
+    """One query. While `hurried` it runs on the event loop, where it may take about 0.2 ms."""
+
+    params: Any
+    hurried: bool = False
+    unknown: bool = False  # set it when the answer passes over an id that the model lacks
+
+    def slow_if(self, condition: bool) -> None:
+        if condition and self.hurried:
+            raise Slow
+
+
+@dataclass(frozen=True)
+class Query:
+    """A GET route: `answer(model, ask, *segments)`, whose docstring describes it in OpenAPI.
+
+    In `path`, `{name}` is one segment and `{name+}` is all the rest, as a list. `{name*}` also
+    takes a lone trailing slash. `params` are checked before the model is needed.
+    """
+
+    path: str
+    answer: Callable[..., Any]
+    shape: Shape
+    params: type[BaseModel] = NoParams
+    scope: Scope = "query"
+    quick: bool = False  # try it hurried first
+
+
+@dataclass(frozen=True)
+class Write:
+    """A route that turns a request into rows: `parse(parts of the body, *segments)`."""
+
+    method: str
+    path: str
+    parse: Callable[..., pa.Table]
+    body: str | None = "text/plain"  # the media type shown in OpenAPI

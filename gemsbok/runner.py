@@ -1,0 +1,127 @@
+"""`gemsbok run`: some services in one process."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import entry_points
+from typing import Any, NoReturn
+
+import uvicorn
+import uvloop
+from starlette.middleware.cors import CORSMiddleware
+
+from gemsbok import status
+from gemsbok.errors import BadSettings, Unavailable, unknown
+from gemsbok.http.admin import deployment_app, model_endpoints
+from gemsbok.http.endpoints import Router
+from gemsbok.http.front import Front
+from gemsbok.http.guard import Guard
+from gemsbok.service import Context, Service
+from gemsbok.settings import Settings
+from gemsbok.tasks import race
+
+
+def run(settings: Settings, names: Sequence[str], fd: int | None, listen: bool) -> NoReturn:
+    """Listen on the socket `fd` if given; else on the port, if asked or if a service needs it."""
+    found = entry_points(group="gemsbok.services")
+    for name in set(names) - found.names:
+        raise BadSettings(unknown("service", name, found.names))
+    kinds: dict[str, type[Service]] = {name: found[name].load() for name in names}
+    logging.basicConfig(format=f"%(asctime)s {'+'.join(kinds)}: %(message)s", datefmt="%H:%M:%S")
+    for library in ("aiokafka", "faust", "mode"):  # the bus reports an outage once
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    listener = None
+    if fd is not None:
+        listener = socket.socket(fileno=fd)
+    elif listen or any(kind.listens for kind in kinds.values()):
+        listener = _bind(settings)
+    code = 0
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        try:
+            runner.run(_run(settings, kinds, listener))
+        except BadSettings as error:
+            print(f"gemsbok: {error}", file=sys.stderr)
+            code = 1
+        except Exception:
+            logging.getLogger("gemsbok").exception("stopping")
+            code = 1
+        sys.stdout.flush()
+        os._exit(code)  # a thread may be in a long build, and a kill loses nothing
+
+
+def _bind(settings: Settings) -> socket.socket:
+    host, port = settings.http.host, settings.http.port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise BadSettings(f"cannot listen on {host}:{port} ({error}); use --port") from error
+
+
+async def _run(
+    settings: Settings, kinds: dict[str, type[Service]], listener: socket.socket | None
+) -> None:
+    context = Context(settings, "-".join(["gemsbok", *kinds]))
+    services = {name: kind(context) for name, kind in kinds.items()}
+    context.heartbeats.reports = {name: service.report for name, service in services.items()}
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    server = _server(context, list(services.values())) if listener else None
+    gc.freeze()  # or each full collection walks every imported module, pausing requests
+
+    async def until_stopped() -> None:
+        if server is None or listener is None:
+            await stop.wait()
+            return
+        serving = asyncio.create_task(server.serve([listener]))
+        await race(stop.wait(), asyncio.wait([serving]))
+        server.should_exit = True
+        await serving  # requests under way still need the services
+
+    async def work() -> None:
+        await race(until_stopped(), context.heartbeats.run(), *(s.run() for s in services.values()))
+        with suppress(Unavailable):
+            await context.heartbeats.send(stopping=True)
+
+    await race(work(), context.bus.run(), *(m.control.run() for m in context.models.values()))
+    context.telemetry.flush()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+def _server(context: Context, services: list[Service]) -> uvicorn.Server:
+    settings = context.settings
+    endpoints = [endpoint for service in services for endpoint in service.endpoints()]
+    endpoints += [each for model in context.models.values() for each in model_endpoints(model)]
+    router = Router(endpoints, next(iter(context.models)))
+    status.observe(context)
+    app: Any = Front(Guard(settings), router, deployment_app(context, router), context.telemetry)
+    if origins := [origin.rstrip("/") for origin in settings.http.allowed_origins]:
+        app = CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"])
+    return _Server(
+        uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=5,
+        )
+    )

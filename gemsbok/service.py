@@ -1,0 +1,115 @@
+"""What a service is, and what it is given."""
+
+import asyncio
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from filelock import FileLock
+
+from gemsbok import clock
+from gemsbok.app import App, create_app
+from gemsbok.bus import Bus, Record
+from gemsbok.control import Control
+from gemsbok.heartbeats import Heartbeats
+from gemsbok.http.endpoints import Endpoint
+from gemsbok.settings import Settings
+from gemsbok.store import Store
+from gemsbok.telemetry import Telemetry
+from gemsbok_schemas import topics
+from gemsbok_schemas.records import Activation, Checkpoint, DeadLetter, Progress
+
+
+class Context:
+    """A process's connections, shared by the services in it."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings = settings
+        self.instance = secrets.token_hex(4)
+        self.bus = Bus(settings)
+        self.telemetry = Telemetry(settings.telemetry, name, self.instance)
+        topic = settings.kafka_name(None, topics.HEARTBEATS.name)
+        self.heartbeats = Heartbeats(self.bus, topic, self.instance)
+        self.models = {name: ModelContext(self, name) for name in settings.models}
+
+
+class ModelContext:
+    """One model's app, topics, control state and part of the store."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self.name, self.context = name, context
+        self.bus, self.telemetry = context.bus, context.telemetry
+        self.settings = context.settings.models[name]
+        self.app: App[Any] = create_app(name, self.settings)
+        self.store = Store.of(context.settings, name)
+        self.input, self.events, self.updates, self.control_topic, self._dead_letters = (
+            context.settings.kafka_name(name, topic.name)
+            for topic in (
+                topics.INPUT,
+                topics.EVENTS,
+                topics.UPDATES,
+                topics.CONTROL,
+                topics.DEAD_LETTERS,
+            )
+        )
+        self.input_group = context.settings.kafka_name(name, "ingest")
+        self.control = Control(
+            self.bus, self.store, self.control_topic, self.events, self.app.record
+        )
+
+    async def warm(self) -> None:
+        """Load the app's compiled code. Of processes that start together, one compiles it."""
+
+        def in_turn() -> None:
+            with FileLock(self.context.settings.dir / "compile.lock"):
+                self.app.warm()
+
+        await asyncio.to_thread(in_turn)
+
+    async def dead_letters(
+        self, topic: str, bad: Iterable[tuple[Record, str]], partition: int = 0
+    ) -> None:
+        """Keep records with the cause of their refusal. Counting them is up to the caller."""
+        letters = [
+            DeadLetter(
+                topic,
+                partition,
+                record.offset,
+                cause,
+                (record.value or b"")[: topics.MAX_PAYLOAD],
+                clock.now(),
+            )
+            for record, cause in bad
+        ]
+        if letters:
+            await self.bus.append(self._dead_letters, *letters)
+
+    async def activate(self, activation: Activation) -> Checkpoint:
+        """Switch serving to a model, and leave word on control for copies that start later."""
+        log = await self.bus.topic_id(self.updates)
+        checkpoint = Checkpoint(
+            activation, log, await self.bus.append(self.updates, activation) + 1
+        )
+        await self.control.append(checkpoint)
+        return checkpoint
+
+
+class Service(ABC):
+    """Found through the entry point group `gemsbok.services`."""
+
+    listens: ClassVar[bool] = False
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Work until cancelled. An error ends the process."""
+
+    @abstractmethod
+    def report(self) -> dict[str, Progress]:
+        """For each heartbeat: how far it is with each model that it works on."""
+
+    def endpoints(self) -> Iterable[Endpoint]:
+        return ()

@@ -1,0 +1,134 @@
+"""The HTTP routes that write."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl
+
+import orjson
+import pyarrow as pa
+import xxhash
+
+from gemsbok import tables
+from gemsbok.client import ARROW
+from gemsbok.control.fold import FILE_SOURCE
+from gemsbok.errors import BadInput, Damaged
+from gemsbok.http.endpoints import JSON, NO_CONTENT, Call, Endpoint, Response
+from gemsbok.reading.bodies import parts
+from gemsbok.routes import Write
+from gemsbok.service import ModelContext
+from gemsbok_ingest.packer import Packer
+from gemsbok_schemas.records import Request
+
+_SMALL = 32_000  # bytes of plain text that the event loop may parse itself
+_PACKED = re.compile("zip|multipart", re.IGNORECASE)
+_ARCHIVE_PATIENCE = 5
+
+
+def endpoints(packer: Packer) -> Iterator[Endpoint]:
+    name = packer.model.name
+    for write in packer.model.app.writes:
+        openapi = _openapi(write.parse.__doc__, write.body)
+        yield Endpoint(
+            name, write.method, write.path, "write", partial(_write, packer, write), openapi
+        )
+    yield Endpoint(
+        name, "POST", "rows", "write", partial(_rows, packer), _openapi(_rows.__doc__, ARROW)
+    )
+    progress = partial(_source, packer.model)
+    yield Endpoint(name, "GET", "sources/{source}", "write", progress, {"summary": _source.__doc__})
+
+
+def _openapi(summary: str | None, body: str | None) -> dict[str, Any]:
+    operation = {
+        "summary": summary,
+        "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}}],
+        "responses": {"204": {"description": "Kafka has confirmed it"}},
+    }
+    content = {body: {"schema": {"type": "object" if body == JSON.decode() else "string"}}}
+    return operation | {"requestBody": {"content": content}} if body else operation
+
+
+def _limit(model: ModelContext) -> int:
+    return model.context.settings.http.max_body_mb << 20
+
+
+async def _write(packer: Packer, write: Write, call: Call) -> Response:
+    limit = _limit(packer.model)
+    body = await call.body(limit)
+    kind, coding = call.header(b"content-type"), call.header(b"content-encoding")
+
+    def parse() -> pa.Table:
+        return write.parse(parts(body, kind, coding, limit) if body else [], *call.arguments)
+
+    small = len(body) < _SMALL and not coding and not _PACKED.search(kind)
+    return await _accept(packer, call, parse, small)
+
+
+async def _rows(packer: Packer, call: Call) -> Response:
+    """Write an Arrow stream; with `source` and `start`, as part of a file that counts once"""
+    body, schema = await call.body(_limit(packer.model)), packer.model.app.schema
+    query = dict(parse_qsl(call.query.decode("latin-1")))
+    start = query.get("start", "0")
+    if not re.fullmatch(r"[0-9]{1,15}", start):
+        raise BadInput("start must be a whole number")
+    source = _source_name(query["source"]) if "source" in query else None
+
+    def parse() -> pa.Table:
+        try:
+            rows = tables.from_bytes(body)
+        except Damaged as error:
+            raise BadInput(f"the body is {error}") from error
+        if rows.schema != schema:
+            wanted = ", ".join(f"{field.name} ({field.type})" for field in schema)
+            raise BadInput(f"the columns must be {wanted}")
+        return rows.replace_schema_metadata()
+
+    return await _accept(packer, call, parse, False, source, int(start))
+
+
+async def _accept(
+    packer: Packer,
+    call: Call,
+    parse: Callable[[], pa.Table],
+    small: bool,
+    source: str | None = None,
+    start: int = 0,
+) -> Response:
+    def checked() -> pa.Table:
+        rows = parse()
+        packer.model.app.check(rows)
+        return rows
+
+    rows = checked() if small else await asyncio.to_thread(checked)
+    if len(rows):
+        await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace)
+    return NO_CONTENT
+
+
+def _key(call: Call) -> int | None:
+    given = call.headers.get(b"idempotency-key")
+    if not given:
+        return None
+    return int.from_bytes(
+        xxhash.xxh3_64_digest(f"{call.key.tenant} ".encode() + given), signed=True
+    )
+
+
+def _source_name(source: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", source, re.ASCII):
+        raise BadInput("a source is named by 1 to 64 letters, digits and ._-")
+    return FILE_SOURCE + source
+
+
+async def _source(model: ModelContext, call: Call) -> Response:
+    """How many rows of a source the archive has"""
+    name, control = _source_name(call.arguments[0]), model.control
+    end = await control.events_end()
+    with suppress(TimeoutError):  # too low an answer is safe: what is sent again is dropped
+        async with asyncio.timeout(_ARCHIVE_PATIENCE):
+            await control.changed.until(lambda: control.state.position >= end)
+    return 200, JSON, orjson.dumps({"rows": control.state.sources.get(name, 0)})
