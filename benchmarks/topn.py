@@ -11,7 +11,7 @@ from gemsbok.apps.als import solver, topn
 from gemsbok.apps.als.loss import Loss
 
 EVENTS, USERS, ITEMS = 10_000_000, 500_000, 1_000_000
-EPOCHS = {50: 8, 64: 8, 250: 3}
+EPOCHS = {50: 8, 250: 3}
 LOSS = Loss(implicit=True, alpha=3.0, regularization=0.007, regularizer="frequency")
 QUERIES, COUNT, ROUNDS = 200, 10, 10
 NOTHING = np.empty(0, np.int32)
@@ -22,7 +22,7 @@ def gaussian(rank):
     return (random.standard_normal((rows, rank), np.float32) for rows in (QUERIES, ITEMS))
 
 
-def trained(rank, loss=LOSS, queries=QUERIES):
+def trained(rank):
     """Vectors of users drawn evenly, and of all items."""
     pairs = generate.events(EVENTS, USERS, ITEMS)
     by_user = csr_array((np.ones(EVENTS, np.float32), pairs), (USERS, ITEMS))
@@ -31,9 +31,9 @@ def trained(rank, loss=LOSS, queries=QUERIES):
     for _ in range(EPOCHS[rank]):
         for rows, other, own in (by_user, items, users), (by_item, users, items):
             solver.improve(
-                loss, rows.indptr, rows.indices, rows.data, other, solver.gram(other), own
+                LOSS, rows.indptr, rows.indices, rows.data, other, solver.gram(other), own
             )
-    return users[np.random.default_rng(rank).choice(USERS, queries, replace=False)], items
+    return users[np.random.default_rng(rank).choice(USERS, QUERIES, replace=False)], items
 
 
 def timed(search, queries):

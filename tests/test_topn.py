@@ -126,6 +126,11 @@ def test_ties_go_to_the_lower_number_so_pages_agree(query):
         assert np.array_equal(index.top(query, count, NOTHING)[0], expected[:count])
 
 
+def test_a_short_vector_wins_when_every_score_is_negative():
+    factors = np.array([[-10, 100]] * 40 + [[-1, 0]], np.float32)
+    assert indexed(factors).top(np.array([1, 0], np.float32), 1, NOTHING)[0] == [40]
+
+
 def test_scores_are_summed_in_float64():
     factors, query = np.array([[1e8, 1, -1e8]], np.float32), np.array([1, 0.1, 1], np.float32)
     score = indexed(factors).top(query, 1, NOTHING)[1][0]
