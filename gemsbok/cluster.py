@@ -1,5 +1,6 @@
 """Joins the Ray cluster that runs a deployment's builds and jobs."""
 
+import importlib
 import logging
 import os
 import signal
@@ -67,10 +68,12 @@ def connect(settings: Settings) -> None:
 
 def _join(address: str) -> None:
     import ray
+    from ray._private import ray_constants
     from ray.exceptions import AuthenticationError, RayError
 
-    # If Ray was imported before `connect`, it has yet to see the variables. Without its token a
-    # driver could join, and then wait for ever for the workers' answers.
+    # If Ray was imported before `connect`, it has yet to see the variables. It would look for a
+    # route out of the machine, and wait for ever for answers from workers that lack its token.
+    importlib.reload(ray_constants)
     ray._config.initialize("")
     ours = signal.getsignal(signal.SIGTERM)
     try:

@@ -16,7 +16,7 @@ from gemsbok.launch.ports import LOOPBACK
 
 _NICE = 5  # about a quarter of a contended core: serving comes first, yet builds still finish
 _SESSION = "s"
-_CONFIG = {
+_CONFIG: dict[str, Any] = {
     # Workers have paid for their imports and kernels, so they are kept between builds.
     "idle_worker_killing_time_threshold_ms": 24 * 3600 * 1000,
     # Nothing reads these reports, and one node has nobody to tell about its load.
@@ -32,7 +32,7 @@ _CONFIG = {
 
 
 def _yield_to_serving() -> None:
-    os.nice(_NICE)
+    os.setpriority(os.PRIO_PGRP, 0, os.nice(0) + _NICE)
     # Linux may share the processors among sessions first, and then only this counts.
     with suppress(OSError):
         Path("/proc/self/autogroup").write_text(str(_NICE))
@@ -55,7 +55,6 @@ def main(
     port: int, cpus: int | None, store_mb: int | None, temp: str, logs: str, spill: str
 ) -> None:
     _lay_out(Path(temp), Path(logs), Path(spill))
-    _yield_to_serving()
 
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -68,7 +67,7 @@ def main(
 
         def start_ray_processes(self) -> None:
             os.environ["HOME"] = home  # workers need the user's caches and credentials
-            super().start_ray_processes()
+            super().start_ray_processes()  # type: ignore[no-untyped-call]
 
     # A second defence: with a bootstrap file in its home, a head probes no metadata address.
     os.environ["HOME"] = temp
@@ -82,11 +81,12 @@ def main(
         session_name=_SESSION,
         object_spilling_directory=spill,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         _system_config=dict(_CONFIG),
     )
     node = Head(parameters, head=True, shutdown_at_exit=False)
+    _yield_to_serving()  # not sooner: the raylet gives up on helpers that are slow to start
     names = {run.process.pid: name for name, runs in node.all_processes.items() for run in runs}
     ready = Path(temp, "ready")
     ready.touch()

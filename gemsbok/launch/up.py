@@ -98,7 +98,7 @@ def running(
             kafka = broker.servers
         if settings.ray.address is None:
             head = RayHead(settings, supervisor.scratch)
-            supervisor.start(head.child)
+            supervisor.start(head.child, delay=2)  # serving does not need it, so that goes first
             ray = head.env
         else:
             ray = {"GEMSBOK_RAY__ADDRESS": settings.ray.address}
