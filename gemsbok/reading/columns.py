@@ -86,6 +86,8 @@ def _by_name(table: Tabular, columns: Columns, roles: list[str], decimal: str | 
 def _by_position(table: Tabular, columns: Columns, roles: list[str]) -> None:
     """Oryx's order, as long as what the user said does not contradict it."""
     width, taken = len(table.names), set(columns.roles.values())
+    if width > 3 and not any(_first_cells(table, width - 1)[:1000].to_pylist()):
+        width -= 1  # every line ends in a separator
     if not 2 <= width <= 4:
         return
     timed = [at for at in range(2, width) if at not in taken and _looks_like_times(table, at)]

@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice, takewhile
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from gemsbok.errors import BadInput
 from gemsbok.reading.content import LONGEST_LINE, Block, Content
@@ -31,6 +31,7 @@ _DIGIT = re.compile(r"\d")
 _NUMERIC = re.compile(r"[-+]?[\d.,:/ -]*\d")
 
 Record = tuple[int, list[str]]
+Numbers = NDArray[np.int64]  # of lines
 
 csv.field_size_limit(LONGEST_LINE)
 
@@ -59,7 +60,9 @@ class Delimited(Tabular):
         at = None if header is False else _header(records, is_header, sure=bool(header))
         self.has_header = at is not None
         if at is None:
-            self._skip = len(list(takewhile(lambda line: re.match(r"#\s|\s*$", line), lines)))
+            comment = re.compile(rf"\s*$|# |#(?!.*{re.escape(self.separator)})")
+            self._skip = len(list(takewhile(comment.match, lines)))
+            records = [record for record in records if record[0] > self._skip]
             self.names = [str(number + 1) for number in range(_usual_width(records)[0])]
         else:
             line, self.names = records[at]
@@ -77,12 +80,38 @@ class Delimited(Tabular):
             yield Piece(partial(self._parse, block, wanted), block.done)
 
     def _parse(self, block: Block, wanted: list[int]) -> Rows:
-        with suppress(pa.ArrowInvalid):
-            if rows := self._parse_regular(block, wanted):
-                return rows
+        numbers = np.arange(block.line, block.line + block.lines)
+        return (
+            self._parse_regular(block.data, numbers, wanted)
+            or self._parse_apart(block.data, numbers, wanted)
+            or self._parse_any(block.data, numbers, wanted)
+        )
+
+    def _parse_apart(self, data: bytes, numbers: Numbers, wanted: list[int]) -> Rows | None:
+        """Keep a few odd lines from slowing all the others, where no row spans lines."""
+        lines = pc.split_pattern(pa.array([data[:-1]], pa.binary()), "\n").values
+        if b'"' in data and (pc.count_substring(lines, '"').to_numpy() % 2).any():
+            return None
+        separators = pc.count_substring(lines, self.separator).to_numpy()
+        usual = separators == len(self.names) - 1
+        usual &= pc.binary_length(lines).to_numpy() > separators * len(self.separator)
+        if usual.all() or not usual.any():
+            return None
+        most = self._parse_regular(_joined(lines.filter(usual)), numbers[usual], wanted)
+        if not most:
+            return None
+        rest = self._parse_any(_joined(lines.filter(~usual)), numbers[~usual], wanted)
+        found = np.concatenate([most.lines, rest.lines])
+        order = np.argsort(found, kind="stable")
+        pairs = zip(most.columns, rest.columns, strict=True)
+        return Rows(
+            [pa.concat_arrays(pair).take(order) for pair in pairs], found[order], rest.broken
+        )
+
+    def _parse_any(self, data: bytes, numbers: Numbers, wanted: list[int]) -> Rows:
         width, kept, lines = len(self.names), [], []
         broken: list[Broken] = []
-        texts = _lines(block.data)
+        texts = _lines(data)
         for at, cells in _records(texts, self.separator, broken):
             if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
                 kept.append(cells)
@@ -94,14 +123,14 @@ class Delimited(Tabular):
                 broken.append(Broken(at, cause, "".join(texts[at - 1 : at - 1 + span])[:-1]))
         return Rows(
             [_trimmed(pa.array([cells[at] for cells in kept], pa.string())) for at in wanted],
-            np.array(lines, np.int64) + block.line - 1,
-            [fault._replace(line=fault.line + block.line - 1) for fault in broken],
+            numbers[np.array(lines, np.int64) - 1],
+            [fault._replace(line=int(numbers[fault.line - 1])) for fault in broken],
         )
 
-    def _parse_regular(self, block: Block, wanted: list[int]) -> Rows | None:
+    def _parse_regular(self, data: bytes, numbers: Numbers, wanted: list[int]) -> Rows | None:
         """The quick way, for a block in which every line is one full row."""
-        data, separator = block.data, self.separator
-        if quoted := separator != _STAND_IN and _is_one_byte(separator) and b'"' in data:
+        separator = self.separator
+        if quoted := _is_one_byte(separator) and b'"' in data:
             last = data[data.rfind(b"\n", 0, -1) + 1 :]
             if last.count(b'"') % 2 or f'{separator} "'.encode() in data:
                 return None
@@ -110,33 +139,41 @@ class Delimited(Tabular):
         if not _is_one_byte(separator):
             data, separator = data.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
         names = [str(at) for at in range(len(self.names))]
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=len(data) + 1
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quoted else False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=[names[at] for at in wanted],
-                check_utf8=False,
-            ),
-        )
-        if table.num_rows != block.lines:
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(data) + 1
+                ),
+                pyarrow.csv.ParseOptions(delimiter=separator, quote_char='"' if quoted else False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[at] for at in wanted],
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(numbers):
             return None
         columns = [column.chunk(0) for column in table.combine_chunks().columns]
         if b" " in data or (separator != "\t" and b"\t" in data):
             columns = [_trimmed(column) for column in columns]
-        filled = np.zeros(block.lines, bool)
+        filled = np.zeros(len(numbers), bool)
         for column in columns:
             filled |= pc.binary_length(column).to_numpy() > 0
             if filled.all():
-                return Rows(columns, np.arange(block.line, block.line + block.lines), [])
+                return Rows(columns, numbers, [])
         return None
 
 
 def _is_one_byte(separator: str) -> bool:
     return len(separator.encode()) == 1
+
+
+def _joined(lines: pa.Array) -> bytes:
+    whole = pa.ListArray.from_arrays([0, len(lines)], lines)
+    return bytes(pc.binary_join(whole, b"\n")[0].as_py()) + b"\n"
 
 
 def _trimmed(column: pa.Array) -> pa.Array:

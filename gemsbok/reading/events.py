@@ -7,10 +7,12 @@ import csv
 import io
 import json
 import re
+from bisect import bisect
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ _SPACE = re.compile(r"\s*")
 _KEYS = frozenset(SCHEMA.names)
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 _UNIT_BOUNDS, _PER_SECOND = (1e11, 1e14, 1e17), (1, 10**3, 10**6, 10**9)
-_TIME, _NULL = SCHEMA.field("time").type, type(None)
+_STRING, _TIME, _NULL = pa.string(), SCHEMA.field("time").type, type(None)
 
 Row = tuple[str, str, float, int | None, str | None, bool]
 
@@ -148,8 +150,7 @@ def _csv_in_bulk(records: pa.ListArray) -> pa.Table:
         raise ValueError
     if pc.min(time).as_py() == 0:
         raise ValueError
-    if strength.null_count:
-        strength, delete = strength.fill_null(1), delete.fill_null(False)
+    strength, delete = _or_else(strength, 1), _or_else(delete, False)
     kind = pa.nulls(count, pa.string())
     return event_table(field(0), field(1), strength, time.view(_TIME), kind, delete)
 
@@ -212,8 +213,10 @@ def _moment(text: str) -> int:
     if isinstance(text, Digits) or (len(text) > 8 and _NUMBER.fullmatch(text[:100])):
         number = int(text) if text.isdigit() and len(text) < 20 else float(text)
         if 0 <= number < 2**63:
-            unit = _PER_SECOND[sum(number >= bound for bound in _UNIT_BOUNDS)]
-            return int((number * 10**6 // unit + (isinstance(number, float) and 500)) // 1000)
+            unit = _PER_SECOND[bisect(_UNIT_BOUNDS, number)]
+            return (
+                number * 1000 // unit if isinstance(number, int) else round(number * (1000 / unit))
+            )
     else:
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
@@ -235,7 +238,12 @@ def _json_in_bulk(part: bytes) -> pa.Table:
     def column(key: str, *allowed: set[type]) -> pa.Array:
         if key not in keys:
             return pa.nulls(count, SCHEMA.field(key).type)
-        values = list(map(dict.get, records, repeat(key)))
+        try:
+            values = list(map(itemgetter(key), records))
+        except KeyError:
+            values = list(map(dict.get, records, repeat(key)))
+        if type(values[0]) is str and {str} in allowed:  # Arrow refuses any other among these
+            return pa.array(values, _STRING, from_pandas=False)
         kinds = set(map(type, values)) - {_NULL}
         if not any(kinds <= each for each in allowed):
             raise ValueError
@@ -243,20 +251,25 @@ def _json_in_bulk(part: bytes) -> pa.Table:
         kind = pa.float64() if float in kinds else arrow[kinds.pop()] if kinds else pa.null()
         return pa.array(values, kind, from_pandas=False)
 
-    user, item, kind = (
-        column(key, {str}, {int}).cast("string") for key in ("user", "item", "type")
-    )
+    user, item, kind = (_as(column(key, {str}, {int}), _STRING) for key in ("user", "item", "type"))
     if user.null_count or item.null_count:
         raise ValueError
     if "type" in keys and pc.min(pc.binary_length(kind)).as_py() == 0:
         raise ValueError
-    strength = column("strength", {int, float}).cast(pa.float32(), safe=False)
-    delete = column("delete", {bool}).cast(pa.bool_())
+    strength = _as(column("strength", {int, float}), pa.float32())
+    delete = _as(column("delete", {bool}), pa.bool_())
     time = _json_times(column("time", {str}, {int, float}))
-    return event_table(user, item, strength.fill_null(_ONE), time, kind, delete.fill_null(_NO))
+    return event_table(user, item, _or_else(strength, 1), time, kind, _or_else(delete, False))
 
 
-_ONE, _NO = pa.scalar(1, pa.float32()), pa.scalar(False)
+def _or_else(column: pa.Array, default: object) -> pa.Array:
+    if column.null_count == len(column):
+        return pa.repeat(pa.scalar(default, column.type), len(column))
+    return column.fill_null(default) if column.null_count else column
+
+
+def _as(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    return column if column.type == kind else column.cast(kind, safe=False)
 
 
 def _json_times(times: pa.Array) -> pa.Array:
@@ -266,10 +279,10 @@ def _json_times(times: pa.Array) -> pa.Array:
         zoned = re.search(r":.*[Z+-]", times.drop_null()[0].as_py())
         return times.cast(pa.timestamp("us", "UTC" if zoned else None)).cast(_TIME, safe=False)
     least, most = pc.min_max(times).as_py().values()
-    first, last = np.searchsorted(_UNIT_BOUNDS, (least, most), side="right")
-    if least < 0 or first != last:
+    first = bisect(_UNIT_BOUNDS, least)
+    if least < 0 or first != bisect(_UNIT_BOUNDS, most):
         raise ValueError
     if times.type == pa.float64():
         return pc.round(pc.multiply(times, 1000 / _PER_SECOND[first])).cast("int64").view(_TIME)
     unit = pa.timestamp(("s", "ms", "us", "ns")[first], "UTC")
-    return times.view(unit).cast(_TIME, safe=False)
+    return _as(times.view(unit), _TIME)

@@ -22,8 +22,9 @@ from gemsbok.reading.numbers import Flags, Numbers
 from gemsbok.reading.tabular import Piece, Rows, Tabular, in_order
 from gemsbok.reading.times import Times
 
-_EMPTY_STRENGTH = "the strength is empty; give --empty-strength 1 or --empty-strength delete"
-_EMPTY_TIME = "the time is empty; give --empty-time now, or --time none to leave the column out"
+_REPEATED = "the header is repeated"
+_EMPTY_STRENGTH = "the strength has no value; give --empty-strength 1 or --empty-strength delete"
+_EMPTY_TIME = "the time has no value; give --empty-time now, or --time none to leave the column out"
 
 
 @dataclass(frozen=True)
@@ -172,9 +173,10 @@ class EventFile:
         faults = self._repeated_headers(raw)
         for column in cells.values():
             faults = column.faults | faults
-        events = self._events(raw, cells, faults)
-        faults = dict(rules.faults(events)) | faults
-        bad = self._set_aside(rows, raw, cells, events, faults)
+        gaps: dict[int, str] = {}
+        events = self._events(raw, cells, gaps)
+        faults = gaps | dict(rules.faults(events)) | faults
+        bad = self._set_aside(rows, raw, cells, faults)
         if faults:
             keep = np.ones(len(events), bool)
             keep[list(faults)] = False
@@ -189,12 +191,12 @@ class EventFile:
             return {}
         user, item = (self._table.names[ids.column] for ids in self._ids.values())
         suspects = where(pc.equal(raw["user"], user)).tolist()
-        return {at: "the header is repeated" for at in suspects if raw["item"][at].as_py() == item}
+        return {at: _REPEATED for at in suspects if raw["item"][at].as_py() == item}
 
     def _events(
-        self, raw: dict[str, pa.Array], cells: dict[str, Cells], faults: dict[int, str]
+        self, raw: dict[str, pa.Array], cells: dict[str, Cells], gaps: dict[int, str]
     ) -> pa.RecordBatch:
-        """Fill in the defaults, adding to `faults` where an empty cell has no agreed meaning."""
+        """Fill in the defaults, adding to `gaps` where an empty cell has no agreed meaning."""
         count = len(cells["user"].values)
 
         def values(role: str) -> pa.Array:
@@ -205,15 +207,13 @@ class EventFile:
             if role not in cells or not empty.true_count:
                 return
             reader = self._readers[role]
-            # Under Gemsbok's own keys, JSON means what it means in a request.
-            own = isinstance(self._table, JsonLines) and self._table.names[reader.column] == role
-            if own and not meaning:
+            if self._is_own_key(role) and not meaning:
                 empty = pc.and_(empty, raw[role].is_valid())
             if meaning or not empty.true_count:
                 reader.notes.add(f"where empty: {meaning or usual}")
                 return
             for at in where(empty).tolist():
-                faults.setdefault(at, cause)
+                gaps.setdefault(at, cause)
 
         strength, time, delete = values("strength"), values("time"), values("delete")
         delete = delete.fill_null(False)
@@ -226,12 +226,16 @@ class EventFile:
         columns = [values("user"), values("item"), strength, time, values("type"), delete]
         return pa.RecordBatch.from_arrays(columns, schema=rules.SCHEMA)
 
+    def _is_own_key(self, role: str) -> bool:
+        """Under Gemsbok's own keys, a null in JSON means the default, as it does in a request."""
+        name = self._table.names[self._columns.roles[role]]
+        return isinstance(self._table, JsonLines) and name == role
+
     def _set_aside(
         self,
         rows: Rows,
         raw: dict[str, pa.Array],
         cells: dict[str, Cells],
-        events: pa.RecordBatch,
         faults: dict[int, str],
     ) -> list[dict[str, Any]]:
         """Bad rows as JSON events: good cells as they were understood, bad ones as they were."""
@@ -246,19 +250,20 @@ class EventFile:
                 fields[role] = column.values.take(at).to_pylist()
                 if role in ("strength", "time", "delete"):
                     given = raw[role].take(at).cast(pa.string()).to_pylist()
-                    pairs = zip(fields[role], given, strict=True)
-                    fields[role] = [_mendable(role, value, text) for value, text in pairs]
-            if self._options.empty_strength == "delete" and "strength" in cells:
-                fields["delete"] = events["delete"].take(at).to_pylist()
+                    own, pairs = self._is_own_key(role), zip(fields[role], given, strict=True)
+                    fields[role] = [_mendable(role, own, value, text) for value, text in pairs]
             bad += [
                 dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)
             ]
+        for row in bad:
+            if row["cause"] == _REPEATED:  # or ingesting the bad rows would make it an event
+                row["user"] = None
         return sorted(bad, key=lambda row: row["line"])
 
 
-def _mendable(role: str, value: Any, text: str | None) -> Any:
+def _mendable(role: str, own: bool, value: Any, text: str | None) -> Any:
     if value is None or not np.isfinite(value):
-        return text or ""
+        return text if own else text or ""
     if role == "time":
         return _iso(value) if 0 <= value < rules.END_OF_TIME else text
     return value

@@ -16,6 +16,7 @@ from gemsbok.reading.jsonlines import JsonLines, write_as_lines
 from gemsbok.reading.tabular import Piece, Rows, Tabular
 
 _JSON = re.compile(rb'\s*(\[\s*\]\s*$|(\[\s*)?\{\s*["}])')
+_PREAMBLE = re.compile(rb"((#|//|/\*|```).*\n)+")
 _JSON_LINE = re.compile(rb'\s*\{[ \t]*["}](?![^\n]*[\[{,][ \t\r]*\n\s+["{])')
 
 
@@ -39,6 +40,8 @@ def as_table(
         with tempfile.TemporaryFile() as lines:
             write_as_lines(content, lines)
             yield JsonLines(Content(lines), "JSON objects", unit="object")
+    elif (preamble := _PREAMBLE.match(start)) and _JSON.match(start, preamble.end()):
+        raise BadInput("line 1 is a comment or a code fence, which JSON cannot have; remove it")
     else:
         yield Delimited(content, is_header, separator, header)
 

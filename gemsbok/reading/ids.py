@@ -10,6 +10,7 @@ from gemsbok.reading.tabular import Tabular
 
 _MARKS = pa.array(MISSING)
 _MARK_BYTES = b"Nn"  # every mark has one of these
+_GROUPED = r"^\d{1,3}([,. \x{a0}\x{202f}]\d{3})*$"
 _FLOATS_NOTE = "whole numbers that were written as floats, so 123.0 is read as 123"
 
 
@@ -37,17 +38,22 @@ class Ids(Reader):
                 faults[at] = f"the {self._what} {shown(text)} {cause}"
 
         if self._marks and holds(raw, _MARK_BYTES):
-            marked = pc.is_in(raw, _MARKS)
-            refuse(marked, "marks a missing value; if it is a real id, give --keep-na")
-            raw = pc.if_else(marked, None, raw) if marked.true_count else raw
+            refuse(pc.is_in(raw, _MARKS), "marks a missing value; --keep-na takes it as an id")
         if self.table.separator and holds(raw, b"\n+"):
-            refuse(pc.match_substring(raw, "\n"), "spans lines; is a closing quote missing?")
+            refuse(
+                pc.match_substring(raw, "\n"),
+                "spans lines, as it would if a closing quote were missing",
+            )
             rounded = pc.match_substring_regex(raw, r"^\d[.,]\d+[eE]\+\d+$")
             refuse(rounded, "was written with an exponent, which loses digits; export it as text")
+        if faults:
+            raw = pc.if_else(np.isin(np.arange(len(raw)), list(faults)), None, raw)
         if self._whole and pc.ascii_is_decimal(raw).false_count:
             whole = pc.match_substring_regex(raw, r"^(-?\d+|-?(0|[1-9]\d*)\.0+|)$")
-            if whole.false_count and set(where(pc.invert(whole)).tolist()) - faults.keys():
+            if whole.false_count:
                 self._whole = False
+                if not pc.match_substring_regex(raw, _GROUPED).false_count:
+                    self.notes.add("like numbers with thousands separators, but kept as written")
             elif holds(raw, b"."):
                 self._pointed = True
         return Cells(raw, faults)

@@ -80,7 +80,7 @@ class JsonLines(Tabular):
 def _schemas(block: Block, keys: dict[str, bool]) -> Iterator[pa.Schema]:
     """Types that may suit the block, by its first objects. Arrow refuses any that do not."""
     first = [record for _, record in _objects(block, [], 20)]
-    if not first:  # Arrow's parser takes an object at the start for granted
+    if not block.data.startswith(b"{"):  # Arrow's parser takes an object at the start for granted
         return
     for number in (pa.int64(), pa.float64()):
         fields = []
