@@ -27,8 +27,17 @@ _INPUT_PATIENCE = 20
 
 
 def deployment_app(context: Context, router: Router) -> FastAPI:
-    # The interactive docs are off because they load scripts from another site.
-    app = FastAPI(title="Gemsbok", version=version("gemsbok"), docs_url=None, redoc_url=None)
+    # FastAPI's own pages are off: they need no key, and load scripts from another site.
+    app = FastAPI(title="Gemsbok", version=version("gemsbok"), openapi_url=None)
+
+    def visible(request: Request) -> list[str]:
+        key = request.scope["key"]
+        return [model for model in context.models if key.scopes and allows(key, model)]
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi(request: Request) -> dict[str, Any]:
+        require(request.scope["key"], None)
+        return with_models(app.openapi(), router, visible(request))
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:
@@ -49,9 +58,8 @@ def deployment_app(context: Context, router: Router) -> FastAPI:
     @app.get("/status")
     async def get_status(request: Request) -> dict[str, Any]:
         """Services, lag, and each model's archive and generations."""
-        key = request.scope["key"]
-        require(key, "inspect")
-        return await status.status(context, [m for m in context.models if allows(key, m)])
+        require(request.scope["key"], "inspect")
+        return await status.status(context, visible(request))
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
@@ -69,24 +77,17 @@ def deployment_app(context: Context, router: Router) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         text = error.detail if error.status_code != 404 else "no such route; see /openapi.json"
-        if named := re.match(r"/models/([^/]+)", request.scope["path"]):
-            key = request.scope["key"]
-            visible = [m for m in context.models if key.scopes and allows(key, m)]
-            if named[1] not in visible:
-                text = unknown("model", named[1], visible)
+        named = re.match(r"/models/([^/]+)", request.scope["path"])
+        if named and named[1] not in visible(request):
+            text = unknown("model", named[1], visible(request))
         return PlainTextResponse(text, error.status_code, error.headers)
 
-    generated = app.openapi
-    app.openapi = lambda: with_models(generated(), router)  # type: ignore[method-assign]
     return app
 
 
 def model_endpoints(model: ModelContext) -> list[Endpoint]:
     async def describe(call: Call) -> Answer:
-        if not call.key.scopes:
-            require(call.key, "inspect")
-        if not allows(call.key, model.name):
-            require(call.key, call.key.scopes[0], model.name)
+        require(call.key, None, model.name)
         about = {"name": model.name, "app": model.settings.app, "reads": model.app.reads}
         return 200, JSON, orjson.dumps(about)
 

@@ -56,11 +56,12 @@ def allows(key: Key, model: str | None) -> bool:
     return model is None or key.models is None or model in key.models
 
 
-def require(key: Key, scope: Scope, model: str | None = None) -> None:
-    if scope not in key.scopes and "admin" not in key.scopes:
+def require(key: Key, scope: Scope | None, model: str | None = None) -> None:
+    """Refuse a key that lacks the scope or the model. With no scope named, any will do."""
+    if not key.scopes or (scope and scope not in key.scopes and "admin" not in key.scopes):
         if key.sha256 == _NO_KEY:
             raise Refused(
-                f"this needs a valid key with the {scope} scope, as `Authorization: Bearer KEY`; "
+                "this needs a valid key, as `Authorization: Bearer KEY`; "
                 f"commands read GEMSBOK_KEY, or {folder.ADMIN_KEY} in GEMSBOK_DIR",
                 401,
             )

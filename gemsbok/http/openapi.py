@@ -8,9 +8,9 @@ from gemsbok.http.endpoints import Endpoint, Router
 _SEGMENT = re.compile(r"\{(\w+)([+*]?)\}")
 
 
-def with_models(document: dict[str, Any], router: Router) -> dict[str, Any]:
+def with_models(document: dict[str, Any], router: Router, models: list[str]) -> dict[str, Any]:
     paths = dict(document["paths"])
-    for endpoint in router.endpoints:
+    for endpoint in (each for each in router.endpoints if each.model in models):
         path = _SEGMENT.sub(r"{\1}", endpoint.path)
         for prefix in [f"/models/{endpoint.model}/"] + ["/"] * (endpoint.model == router.first):
             operation = {endpoint.method.lower(): _operation(endpoint)}
