@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from statistics import geometric_mean
 from time import perf_counter
@@ -28,8 +28,8 @@ THREADS = 2
 BLOCKS = 8
 SHAPES = {"tall": (16_000_000, 138_000, 27_000), "wide": (11_200_000, 500_000, 1_000_000)}
 RANKS = (32, 64, 100, 128)
-EPOCHS = 10
-SPARK_EPOCHS = 4
+EPOCHS = 5
+SPARK_EPOCHS = 3
 CONSTANT = Loss(implicit=True, alpha=3, regularization=10, regularizer="constant")
 COUNT = Loss(implicit=True, alpha=3, regularization=0.1, regularizer="count")
 
@@ -124,13 +124,12 @@ def seconds_to_reach(goal, loss, pairs, rank):
     """The time of as many whole epochs as bring the loss down to `goal`."""
     solver.warm(rank)
     factors, seconds = start(pairs, rank), 0
-    for number, spent in enumerate(epochs(loss, pairs, *factors), 1):
+    for number, spent in enumerate(islice(epochs(loss, pairs, *factors), 5 * EPOCHS), 1):
         seconds += spent
         if (reached := objective(loss, pairs, *factors)) <= goal:
             note(f"rank {rank}: loss {reached:,.0f} in {number} epochs; the peer's is {goal:,.0f}")
             return seconds
-        if number == 5 * EPOCHS:
-            raise RuntimeError(f"the loss is {reached:,.0f} and does not reach {goal:,.0f}")
+    raise RuntimeError(f"the loss is {reached:,.0f} and does not reach {goal:,.0f}")
 
 
 def epochs(loss, pairs, users, items):
