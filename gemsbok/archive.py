@@ -42,7 +42,7 @@ def read(store: Store, file: StoredFile, columns: Sequence[str] | None = None) -
 
 
 def with_position(rows: pa.Table, positions: Sequence[int], counts: Sequence[int]) -> pa.Table:
-    return rows.append_column(POSITION, pa.array(np.repeat(np.int64(positions), counts)))
+    return rows.append_column(POSITION, pa.array(np.repeat(np.array(positions, np.int64), counts)))
 
 
 def read_placed(store: Store, file: ArchiveFile) -> pa.Table:

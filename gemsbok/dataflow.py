@@ -114,7 +114,8 @@ def _hashed(column: str, table: pa.Table, count: int) -> NDArray[Any]:
 
 
 def _ranged(column: str, cuts: NDArray[Any], table: pa.Table, count: int) -> NDArray[Any]:
-    return np.searchsorted(cuts, table[column].to_numpy(), side="right")
+    values: NDArray[Any] = table[column].to_numpy()
+    return np.searchsorted(cuts, values, side="right")
 
 
 def _split(table: pa.Table, partitioner: Partitioner, count: int) -> list[pa.Table]:

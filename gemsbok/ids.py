@@ -156,11 +156,10 @@ class Ids:
     """
 
     def __init__(self, arrays: Mapping[str, Array] | None = None, name: str = "") -> None:
-        empty = np.zeros(16, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.uint8)
-        self._stored = tuple(arrays[key] for key in _keys(name)) if arrays else empty
-        self._added = tuple(array.copy() for array in empty)
-        self.stored, self._count = len(self._stored[1]) - 1, 0
-        self._offsets, self._data = map(memoryview, self._stored[1:])
+        slots, offsets, data = (arrays[key] for key in _keys(name)) if arrays else _empty()
+        self._stored, self._added = (slots, offsets, data), _empty()
+        self.stored, self._count = len(offsets) - 1, 0
+        self._offsets, self._data = offsets.data, data.data
 
     def __len__(self) -> int:
         return self.stored + self._count
@@ -227,6 +226,10 @@ class Ids:
             return list(self.take(numbers).to_pylist())
         offsets, data = self._offsets, self._data
         return [str(data[offsets[n] : offsets[n + 1]], "utf-8") for n in listed]
+
+
+def _empty() -> tuple[Array, Array, Array]:
+    return np.zeros(16, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.uint8)
 
 
 def _keys(name: str) -> list[str]:

@@ -56,18 +56,18 @@ class Section(BaseModel):
 
 class Http(Section):
     host: str = "127.0.0.1"
-    port: int = Field(8080, ge=0, le=65535)
-    workers: int = Field(1, ge=1)
+    port: int = Field(default=8080, ge=0, le=65535)
+    workers: int = Field(default=1, ge=1)
     allowed_hosts: list[str] = []
     allowed_origins: list[str] = []
-    max_body_mb: int = Field(256, ge=1, le=1024)
+    max_body_mb: int = Field(default=256, ge=1, le=1024)
 
 
 class Kafka(Section):
     servers: str | None = None
     names: str = "{deployment}.{model}.{name}"
-    replication: int | None = Field(None, ge=1)
-    input_partitions: int = Field(8, ge=1)
+    replication: int | None = Field(default=None, ge=1)
+    input_partitions: int = Field(default=8, ge=1)
     retention: Duration = timedelta(days=7)
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
@@ -76,7 +76,7 @@ class Kafka(Section):
     tls_ca: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    port: int | None = Field(None, ge=1, le=65535)
+    port: int | None = Field(default=None, ge=1, le=65535)
     jars: str | None = None
 
     @model_validator(mode="after")
@@ -91,13 +91,13 @@ class Kafka(Section):
 
 class Ray(Section):
     address: str | None = None
-    cpus: int | None = Field(None, ge=1)
-    object_store_mb: int | None = Field(None, ge=100)
+    cpus: int | None = Field(default=None, ge=1)
+    object_store_mb: int | None = Field(default=None, ge=100)
 
 
 class Telemetry(Section):
     otlp_endpoint: str | None = None
-    sample: float = Field(1.0, ge=0, le=1)
+    sample: float = Field(default=1.0, ge=0, le=1)
 
 
 class Key(Section):
@@ -118,7 +118,7 @@ class ModelSettings(Section):
     train_interval: Duration = timedelta(hours=1)
     max_data_age: Duration | None = None
     max_model_age: Duration = timedelta(days=7)
-    max_generations: int = Field(5, ge=1)
+    max_generations: int = Field(default=5, ge=1)
 
 
 class Settings(Section, BaseSettings):
@@ -132,7 +132,7 @@ class Settings(Section, BaseSettings):
     ray: Ray = Ray()
     telemetry: Telemetry = Telemetry()
     keys: dict[Name, Key] = {}
-    models: dict[Name, ModelSettings] = Field({"default": ModelSettings()}, min_length=1)
+    models: dict[Name, ModelSettings] = Field(default={"default": ModelSettings()}, min_length=1)
 
     @classmethod
     def settings_customise_sources(

@@ -66,7 +66,7 @@ class Telemetry:
         counter: bool = False,
     ) -> None:
         """A value that is read only when metrics are collected, and so costs a request nothing."""
-        meter = self._meter
+        meter: Any = self._meter
         create = meter.create_observable_counter if counter else meter.create_observable_gauge
         create(
             f"gemsbok.{name}",

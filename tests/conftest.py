@@ -22,6 +22,7 @@ for name in [name for name in os.environ if name.startswith(("GEMSBOK_", "RAY_")
 os.environ.update(cluster.PRIVATE | cluster.LOOPBACK_ONLY | cluster.DRIVER)
 os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(16))
 
+pytest.register_assert_rewrite("tests.harness", "tests.faults.traffic")
 hypothesis.settings.register_profile(
     "gemsbok",
     derandomize=True,
@@ -59,3 +60,9 @@ def ray_cluster(tmp_path_factory):
         yield head.env
         if ray := sys.modules.get("ray"):
             ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def joined(ray_cluster):
+    """This process is a driver of the shared Ray."""
+    cluster.connect(Settings(ray={"address": ray_cluster["GEMSBOK_RAY__ADDRESS"]}))

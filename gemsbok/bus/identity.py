@@ -82,7 +82,7 @@ class _Metadata(Request[_Question]):  # type: ignore[misc]
     API_KEY = 3
 
     def __init__(self, topics: list[str]) -> None:
-        self._topics = [(bytes(16), name, {}) for name in topics]
+        self._topics: list[Any] = [(bytes(16), name, {}) for name in topics]
 
     def build(self, request_struct_class: Any) -> Any:
         return request_struct_class(self._topics, False, False, False, {})

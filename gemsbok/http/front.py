@@ -5,6 +5,7 @@ import gzip
 import logging
 import re
 import zlib
+from collections.abc import Callable
 from time import perf_counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -16,7 +17,10 @@ from gemsbok.telemetry import TRACEPARENT, Telemetry
 
 log = logging.getLogger("gemsbok")
 _ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-_COMPRESSORS = {b"gzip": gzip.compress, b"deflate": zlib.compress}
+_COMPRESSORS: dict[bytes, Callable[[bytes, int], bytes]] = {
+    b"gzip": gzip.compress,
+    b"deflate": zlib.compress,
+}
 _WORTH_COMPRESSING = 4096
 
 

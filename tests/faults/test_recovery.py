@@ -127,4 +127,7 @@ def test_a_second_start_and_the_store_alone_both_give_the_same_answers(tmp_path)
         with deployed(tmp_path, models) as site:
             becomes(lambda: site["shop"].get("recommend", "later"), answer)
             site["shop"].post("pref/later/g0-0", headers={"Idempotency-Key": "once"})
-            assert site["shop"].train()["events"] == 201
+            number = site["shop"].train()["number"]
+            assert site["shop"].status()["archived"] == 201
+            answer = site["shop"].get("recommend", "later")
+            becomes(lambda: site["shop"].state().last_number, number)

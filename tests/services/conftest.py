@@ -20,6 +20,7 @@ MODELS = {
     "words": {"app": "wordcount"},
     "garbage": {"app": "wordcount"},
     "many": {"app": "wordcount"},
+    "swept": {"app": "wordcount"},
 }
 
 

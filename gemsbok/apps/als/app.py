@@ -6,7 +6,7 @@ from gemsbok.app import App, Arrays, History, Model, Trained
 from gemsbok.apps.als.queries import QUERIES
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.clock import Clock
-from gemsbok.reading import bodies, events, rules
+from gemsbok.reading import bodies, events
 from gemsbok.routes import Write
 
 
@@ -45,7 +45,7 @@ class Recommender(App[AlsSettings]):
     queries = QUERIES
 
     def check(self, rows: pa.Table) -> None:
-        rules.check(rows)
+        events.check(rows)
 
     def urgent(self, rows: pa.Table) -> pa.Table:
         return rows.filter(rows["delete"])

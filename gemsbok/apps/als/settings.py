@@ -11,17 +11,17 @@ _EXPLICIT = {"regularization": 0.1, "log_strength": False}
 
 
 class AlsSettings(Section):
-    rank: int = Field(64, ge=1, le=512)
-    iterations: int = Field(12, ge=1, le=1000)
+    rank: int = Field(default=64, ge=1, le=512)
+    iterations: int = Field(default=12, ge=1, le=1000)
     implicit: bool = True
-    alpha: float = Field(3.0, gt=0, le=1e6)
-    regularization: float = Field(0.007, gt=0, le=1e6)
+    alpha: float = Field(default=3.0, gt=0, le=1e6)
+    regularization: float = Field(default=0.007, gt=0, le=1e6)
     regularizer: Literal["frequency", "count", "constant"] = "frequency"
     log_strength: bool = True
-    epsilon: float | None = Field(None, ge=1e-30, le=1e30)
-    decay: float = Field(1.0, gt=0, le=1)
-    zero_threshold: float = Field(0.0, ge=0)
-    seed: int = Field(0, ge=0)
+    epsilon: float | None = Field(default=None, ge=1e-30, le=1e30)
+    decay: float = Field(default=1.0, gt=0, le=1)
+    zero_threshold: float = Field(default=0.0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @model_validator(mode="wrap")
     @classmethod

@@ -58,7 +58,7 @@ def train(data: History, settings: AlsSettings) -> Trained:
     item_counts = np.zeros(len(items), np.int32)
     for summary, own in zip(summaries, numbers, strict=True):
         item_counts[own] += summary.users_per_item
-    typical = history.median(sum(summary.sizes for summary in summaries))
+    typical = history.median(np.sum([summary.sizes for summary in summaries], axis=0))
     user_bounds = np.cumsum([0, *(len(summary.users) for summary in summaries)])
     cost = np.cumsum(item_counts + _ROW_COST, dtype=np.int64)
     item_bounds = np.append(

@@ -20,7 +20,10 @@ class Ingest(Service):
         self._forwarders = {name: Forwarder(packer) for name, packer in self._packers.items()}
 
     async def run(self) -> None:
-        await race(*(each.run() for each in [*self._packers.values(), *self._forwarders.values()]))
+        await race(
+            *(p.run() for p in self._packers.values()),
+            *(f.run() for f in self._forwarders.values()),
+        )
 
     def report(self) -> dict[str, Progress]:
         return {

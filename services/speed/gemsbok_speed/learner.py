@@ -35,7 +35,7 @@ class Learner:
         self._context, self._avoid, self.state = context, avoid, state
         self._ledger = Ledger(context.store, state, context.app.schema)
         self.offset = state.position - state.base  # the next record for the ledger
-        self.generation = generation and generation.number
+        self.generation = generation.number if generation else None
         self.model: Model | None = None
         self.position = generation.position if generation else state.position
         self.deferred = self.deferred_until = 0

@@ -38,8 +38,9 @@ class Publisher:
     @classmethod
     async def claim(cls, context: ModelContext, learner: Learner) -> "Publisher":
         """Put the learner's model into service."""
-        model = learner.model
-        changes = model and await asyncio.to_thread(lambda: _store(context, model.changes()))
+        changes = None
+        if model := learner.model:
+            changes = await asyncio.to_thread(lambda: _store(context, model.changes()))
         activation = Activation(
             secrets.token_hex(8), learner.generation, changes, learner.position, learner.deferred
         )
