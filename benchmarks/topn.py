@@ -12,7 +12,7 @@ from gemsbok.apps.als.loss import Loss
 
 EVENTS, USERS, ITEMS = 10_000_000, 500_000, 1_000_000
 EPOCHS = {50: 8, 250: 3}
-LOSS = Loss(implicit=True, alpha=3.0, regularization=0.007, regularizer="frequency")
+LOSS = Loss(implicit=True, alpha=3.0, regularization=0.008, regularizer="frequency")
 QUERIES, COUNT, ROUNDS = 200, 10, 10
 NOTHING = np.empty(0, np.int32)
 

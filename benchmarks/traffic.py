@@ -66,7 +66,7 @@ def arriving(url, shape, rate, size):
     """`rate` events a second in requests of `size`, from another process. Yields the true rate,
     which is known once the block ends."""
     spawn = multiprocessing.get_context("spawn")
-    started, stop, achieved = spawn.Event(), spawn.Event(), spawn.Value("d")
+    started, stop, achieved = spawn.Event(), spawn.Event(), spawn.RawValue("d")
     process = spawn.Process(target=_stream, args=(url, shape, rate, size, started, stop, achieved))
     process.start()
     try:

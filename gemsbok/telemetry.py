@@ -9,7 +9,7 @@ from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import Observation
-from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
+from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -19,11 +19,11 @@ from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gemsbok import settings
+from gemsbok.histograms import Histograms, Series
 
 Headers = list[tuple[str, bytes]]
 TRACEPARENT = "traceparent"
 MOST_TRACES = 32  # followed through one record; beyond that, tracing would cost more than the work
-_SECONDS = (0.0002, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -31,7 +31,8 @@ class Telemetry:
     def __init__(self, options: settings.Telemetry, name: str, instance: str) -> None:
         self.instance = instance
         resource = Resource({"service.name": name, "service.instance.id": instance})
-        readers: list[MetricReader] = [PrometheusMetricReader()]
+        self._histograms = Histograms()
+        readers: list[MetricReader] = [PrometheusMetricReader(scope_info_enabled=False)]
         self._traces: TracerProvider | None = None
         if options.otlp_endpoint:
             from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
@@ -45,18 +46,20 @@ class Telemetry:
                 BatchSpanProcessor(exporter, schedule_delay_millis=1000)
             )
         self._tracer = self._traces.get_tracer("gemsbok") if self._traces else None
-        self._meters = MeterProvider(readers, resource, AlwaysOffExemplarFilter())
+        for reader in readers:  # Prometheus's reader has no argument for this
+            reader._metric_producers = (self._histograms,)
+        self._meters = MeterProvider(readers, resource)
         self._meter = self._meters.get_meter("gemsbok")
 
     @property
     def tracing(self) -> bool:
         return self._tracer is not None
 
-    def seconds(self, name: str, description: str) -> Callable[[float, Any], None]:
-        """A histogram's `record(seconds, labels)`."""
-        return self._meter.create_histogram(
-            f"gemsbok.{name}", "s", description, explicit_bucket_boundaries_advisory=_SECONDS
-        ).record
+    def seconds(self, name: str, description: str, **labels: str | int) -> Series:
+        """A new series of this process in a histogram."""
+        return self._histograms.add(
+            f"gemsbok.{name}", description, labels | {"process": self.instance}
+        )
 
     def observe(
         self,

@@ -6,11 +6,13 @@ import logging
 import re
 import zlib
 from collections.abc import Callable
+from functools import cache
 from time import perf_counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gemsbok.errors import GemsbokError
+from gemsbok.histograms import Series
 from gemsbok.http.endpoints import TEXT, Call, Response, Router
 from gemsbok.http.guard import Guard, require
 from gemsbok.telemetry import TRACEPARENT, Telemetry
@@ -27,7 +29,11 @@ _WORTH_COMPRESSING = 4096
 class Front:
     def __init__(self, guard: Guard, router: Router, rest: ASGIApp, telemetry: Telemetry) -> None:
         self._guard, self._router, self._rest, self._telemetry = guard, router, rest, telemetry
-        self._record = telemetry.seconds("request", "Requests to models' routes, and their time")
+        self._series = cache(self._new_series)
+
+    def _new_series(self, model: str, route: str, status: int) -> Series:
+        about = "Requests to models' routes, and their time"
+        return self._telemetry.seconds("request", about, model=model, route=route, status=status)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, headers, endpoint = perf_counter(), dict(scope["headers"]), None
@@ -55,13 +61,7 @@ class Front:
             response = 500, TEXT, b"the server failed; its log has the cause"
         await _respond(response, headers, send)
         if endpoint:
-            labels = {
-                "model": endpoint.model,
-                "route": endpoint.path,
-                "status": response[0],
-                "process": self._telemetry.instance,
-            }
-            self._record(perf_counter() - began, labels)
+            self._series(endpoint.model, endpoint.path, response[0]).record(perf_counter() - began)
         return None
 
 

@@ -96,3 +96,9 @@ def test_metrics_have_rates_latency_lag_age_and_unknown_ids(site, shop):
         lambda: (read()["gemsbok_lag_records"], "gemsbok_freshness_seconds_count" in read()),
         (0, True),
     )
+
+
+@pytest.mark.parametrize("headers", [{}, {"Connection": "close"}])
+def test_head_has_the_headers_of_get(shop, headers):
+    head, get = (shop.request(m, "estimate/u0/g0-0", headers=headers) for m in ("HEAD", "GET"))
+    assert (head.status_code, int(head.headers["content-length"])) == (200, len(get.content))

@@ -7,15 +7,15 @@ from pydantic import Field, model_validator
 from gemsbok.apps.als.loss import Loss
 from gemsbok.settings import Section
 
-_EXPLICIT = {"regularization": 0.1, "log_strength": False}
+_EXPLICIT = {"regularization": 0.12, "log_strength": False}
 
 
 class AlsSettings(Section):
     rank: int = Field(default=64, ge=1, le=512)
-    iterations: int = Field(default=12, ge=1, le=1000)
+    iterations: int = Field(default=10, ge=1, le=1000)
     implicit: bool = True
     alpha: float = Field(default=3.0, gt=0, le=1e6)
-    regularization: float = Field(default=0.007, gt=0, le=1e6)
+    regularization: float = Field(default=0.008, gt=0, le=1e6)
     regularizer: Literal["frequency", "count", "constant"] = "frequency"
     log_strength: bool = True
     epsilon: float | None = Field(default=None, ge=1e-30, le=1e30)

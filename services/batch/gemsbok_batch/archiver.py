@@ -48,7 +48,7 @@ class Archiver:
                     Archived(position, end, state.resets, files, sources, rejected, clock.now())
                 )
                 position = end
-                if not tail.lag and not all(entry.file for entry in entries):
+                if _size(records) < _COMMIT_BYTES and not all(entry.file for entry in entries):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(_INTERVAL):
                             await control.changed.until(self._is_awaited)
@@ -113,6 +113,10 @@ def _described(file: StoredFile, kind: str, rows: int, run: list[Entry]) -> Arch
     )
 
 
+def _size(records: list[Record]) -> int:
+    return sum(len(record.value or b"") for record in records)
+
+
 async def _read(tail: Tail) -> list[Record]:
     """All that is there, up to a limit."""
     records: list[Record] = []
@@ -125,7 +129,7 @@ async def _read(tail: Tail) -> list[Record]:
                 raise
             break
         records += found
-        size += sum(len(record.value or b"") for record in found)
+        size += _size(found)
         if not found or (not tail.lag and len(records) > len(found)):  # the first may be stale
             break
     return records

@@ -15,8 +15,7 @@ class Serving(Service):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        freshness = context.telemetry.seconds("freshness", "From an event's write to its effect")
-        self._replicas = {name: Replica(model, freshness) for name, model in context.models.items()}
+        self._replicas = {name: Replica(model) for name, model in context.models.items()}
 
     async def run(self) -> None:
         await race(*(replica.run() for replica in self._replicas.values()))

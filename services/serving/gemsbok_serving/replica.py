@@ -1,10 +1,8 @@
 """Keeps this process's copy of a model current."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
 
 from gemsbok import clock, generations
 from gemsbok.app import Arrays, Model
@@ -21,9 +19,10 @@ _LITTLE = 200_000  # bytes of updates that the event loop applies itself
 
 
 class Replica:
-    def __init__(self, context: ModelContext, freshness: Callable[[float, Any], None]) -> None:
-        self.context, self._freshness = context, freshness
-        self._labels = {"model": context.name, "process": context.context.instance}
+    def __init__(self, context: ModelContext) -> None:
+        self.context = context
+        about = "From an event's write to its effect"
+        self._freshness = context.telemetry.seconds("freshness", about, model=context.name)
         self._view = View()  # replaced whole, so a query sees one generation
         self._mapped: dict[int, asyncio.Task[Arrays]] = {}
         self._trouble = Trouble()
@@ -105,7 +104,7 @@ class Replica:
         for record, update in updates:
             with context.telemetry.follow("apply", record.headers, context.name):
                 if view.extend(update):
-                    self._freshness(max(0, clock.now() - update.sent) / 1000, self._labels)
+                    self._freshness.record(max(0, clock.now() - update.sent) / 1000)
 
     async def _open(self, activation: Activation) -> View:
         context, number = self.context, activation.generation
