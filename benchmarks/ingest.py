@@ -1,21 +1,22 @@
 """10M events, acknowledged and archived, beside a producer that sends a record for each."""
 
-import asyncio
 import io
 import os
 import subprocess
 import sys
+import time
+from functools import partial
 
-import fastavro
 import pyarrow as pa
 import pyarrow.csv
 import uvloop
 from aiokafka import AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import NewTopic
 
 from benchmarks import gain, generate, traffic
 from benchmarks.deployment import chunks, deployed, load, timed, wait_for_archive
-from gemsbok_schemas import catalog, codec
+from gemsbok.bus.setup import admin_client
+from gemsbok_schemas import codec
 
 EVENTS, SHAPE = 10_000_000, (500_000, 100_000)
 PEER_EVENTS = 2_000_000  # its rate is steady, and it is slow
@@ -32,7 +33,10 @@ def run(data):
         plain = {"quoting_style": "none"}
         pyarrow.csv.write_csv(rows, path, pyarrow.csv.WriteOptions(**plain))
         os.sync()
-        theirs = produced(deployment.kafka, "peer", rows[:PEER_EVENTS])
+        records = [
+            codec.encode_fields("Interaction", row) for row in rows[:PEER_EVENTS].to_pylist()
+        ]
+        theirs = len(records) / produce(deployment.kafka, "peer", records)
 
         def archived(model, send, count=EVENTS, before=0):
             return count / timed(lambda: (send(), wait_for_archive(client, model, before + count)))
@@ -47,7 +51,7 @@ def run(data):
         def as_csv(at):
             out = io.BytesIO()
             pyarrow.csv.write_csv(
-                rows[at : at + 1000], out, pyarrow.csv.WriteOptions(False, **plain)
+                rows[at : at + 1000], out, pyarrow.csv.WriteOptions(include_header=False, **plain)
             )
             return out.getvalue()
 
@@ -63,40 +67,28 @@ def run(data):
             requests = [
                 traffic.post(f"/models/{model}/{route}", b, n) for n, b in enumerate(bodies)
             ]
-            ours = archived(
-                model, lambda: traffic.send(deployment.url, requests, 16), before=before
-            )
-            yield gain(case, PEER, ours, theirs, "events/s", 2)
+            send = partial(traffic.send, deployment.url, requests, 16)
+            yield gain(case, PEER, archived(model, send, before=before), theirs, "events/s", 2)
         client.reset("live")
 
-        some = rows[:PEER_EVENTS]
-        ours = archived(
-            "input", lambda: produced(deployment.kafka, "gemsbok.input.input", some), len(some)
-        )
+        send = partial(produce, deployment.kafka, "gemsbok.input.input", records)
+        ours = archived("input", send, len(records))
         yield gain("that producer on the input topic", PEER, ours, theirs, "events/s", None)
 
 
-def produced(servers, topic, rows):
-    """Events a second, acknowledged only: the peer archives nothing."""
-    schema = catalog.versions("Interaction")[-1]
-    header, parsed = codec.header(schema), fastavro.parse_schema(schema)
+def produce(servers, topic, records):
+    """Seconds until all are acknowledged. The peer's records come encoded, and it archives none."""
 
     async def main():
-        async with AIOKafkaAdminClient(bootstrap_servers=servers) as admin:
+        async with admin_client({"bootstrap_servers": servers}) as admin:
             await admin.create_topics([NewTopic(topic, 1, 1)])
         options = {"enable_idempotence": True, "linger_ms": 5, "max_batch_size": 1 << 19}
         async with AIOKafkaProducer(bootstrap_servers=servers, **options) as producer:
             await producer.partitions_for(topic)
-            loop, seconds = asyncio.get_running_loop(), 0
-            for at in range(0, len(rows), 200_000):
-                events, began = rows[at : at + 200_000].to_pylist(), loop.time()
-                for event in events:
-                    out = io.BytesIO()
-                    out.write(header)
-                    fastavro.schemaless_writer(out, parsed, event)
-                    last = await producer.send(topic, out.getvalue(), partition=0)
-                await last
-                seconds += loop.time() - began
-            return len(rows) / seconds
+            began = time.perf_counter()
+            for record in records:
+                last = await producer.send(topic, record, partition=0)
+            await last
+            return time.perf_counter() - began
 
     return uvloop.run(main())

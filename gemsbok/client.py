@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ARROW = "application/vnd.apache.arrow.stream"
 DEFAULT_URL = "http://127.0.0.1:8080"
+_PIECE = 1 << 20
 
 
 def _text_of(path: Path) -> str | None:
@@ -98,14 +99,16 @@ class Client:
         self, model: str, rows: "pa.Table", source: str | None = None, start: int = 0
     ) -> None:
         """Write rows as one request. They are rows `start` onward of `source`, if one is named."""
-        from gemsbok.tables import to_bytes
+        from gemsbok.tables import to_buffer
 
+        body = memoryview(to_buffer(rows))
         self.request(
             "POST",
             model_path(model, "rows"),
             params={"source": source, "start": start} if source else None,
-            content=to_bytes(rows),
-            headers={"Content-Type": ARROW},
+            # In pieces, because each copy of the whole would take fresh pages from the system.
+            content=[body[at : at + _PIECE] for at in range(0, len(body), _PIECE)],
+            headers={"Content-Type": ARROW, "Content-Length": str(len(body))},
         )
 
     def source_rows(self, model: str, source: str) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+import pyarrow as pa
 from starlette.types import Receive
 
 from gemsbok.errors import BadInput, Refused, TooLarge
@@ -32,17 +33,16 @@ class Call:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
-    async def body(self, limit: int) -> bytes:
-        pieces, size = [], 0
-        declared = int(self.headers.get(b"content-length", 0))
-        while max(size, declared) <= limit:
+    async def body(self, limit: int) -> pa.Buffer:
+        """In Arrow's memory, which is used again; Python's would be fresh pages each time."""
+        body, declared = pa.BufferOutputStream(), int(self.headers.get(b"content-length", 0))
+        while max(body.tell(), declared) <= limit:
             message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise BadInput("the request ended before its body")
-            pieces.append(message["body"])
-            size += len(pieces[-1])
-            if not message.get("more_body") and size <= limit:
-                return b"".join(pieces)
+            body.write(message["body"])
+            if not message.get("more_body") and body.tell() <= limit:
+                return body.getvalue()
         raise TooLarge(
             f"the body is over {limit >> 20} MB; use `gemsbok ingest`, or raise http.max_body_mb"
         )

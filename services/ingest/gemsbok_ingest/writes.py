@@ -62,7 +62,7 @@ async def _write(packer: Packer, write: Write, call: Call) -> Response:
     kind, coding = call.header(b"content-type"), call.header(b"content-encoding")
 
     def parse() -> pa.Table:
-        return write.parse(parts(body, kind, coding, limit) if body else [], *call.arguments)
+        return write.parse(parts(bytes(body), kind, coding, limit) if body else [], *call.arguments)
 
     small = len(body) < _SMALL and not coding and not _PACKED.search(kind)
     return await _accept(packer, call, parse, small)
