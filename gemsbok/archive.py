@@ -10,13 +10,13 @@ from gemsbok.errors import Damaged
 from gemsbok.store import Store
 from gemsbok_schemas.records import ArchiveFile, StoredFile
 
-FOLDER = "archive"
-EVENTS = "events"
+EVENTS, KEYS = "events", "keys"
+FOLDERS = {EVENTS: "archive", KEYS: "keys"}  # by kind
 POSITION = "position"
 _FORMAT = {b"gemsbok.format": b"1"}
 
 
-def write(store: Store, rows: pa.Table) -> StoredFile:
+def write(store: Store, rows: pa.Table, kind: str = EVENTS) -> StoredFile:
     sink = pa.BufferOutputStream()
     rising = [name for name in ("time", POSITION) if name in rows.column_names]
     pq.write_table(
@@ -28,7 +28,7 @@ def write(store: Store, rows: pa.Table) -> StoredFile:
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=rising,
     )
-    return store.add(FOLDER, ".parquet", [sink.getvalue()])
+    return store.add(FOLDERS[kind], ".parquet", [sink.getvalue()])
 
 
 def read(store: Store, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:

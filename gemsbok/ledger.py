@@ -16,7 +16,6 @@ from gemsbok.store import Store
 from gemsbok_schemas import codec
 from gemsbok_schemas.records import ArchiveFile, ControlState, Events, Request, StoredFile
 
-KEYS = "keys"
 KEY_WINDOW = DAY
 MOST_KEYS = 1_000_000
 BULK = 50_000  # a record with more rows than this is a backfill, which is left to a build
@@ -53,7 +52,7 @@ class Ledger:
         self._schema, self._base = schema, state.base
         self._sources = dict(state.sources)
         self._keys: OrderedDict[int, int] = OrderedDict()
-        for file in archive.files_of(state.files, KEYS):
+        for file in archive.files_of(state.files, archive.KEYS):
             seen = archive.read(store, file.file)
             for key, time in zip(seen["key"].to_pylist(), seen["time"].to_pylist(), strict=True):
                 self._remember(key, time)

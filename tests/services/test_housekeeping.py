@@ -6,7 +6,6 @@ import secrets
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from gemsbok import archive
 from gemsbok.bus import Bus
 from gemsbok.errors import BadSettings
 from gemsbok.service import Context
@@ -35,9 +34,9 @@ def test_the_sweeper_deletes_orphans_after_their_grace_and_nothing_else(site):
     model = site["swept"]
     model.post("add/kept")
     model.train()
-    folders = (archive.FOLDER, "generations")
+    folders = ("archive", "generations")
     before = {path for folder in folders for path in model.store.paths(folder)}
-    orphan = model.store.add(archive.FOLDER, ".parquet", [b"left by a crash"]).path
+    orphan = model.store.add("archive", ".parquet", [b"left by a crash"]).path
 
     async def main():
         context = Context(site.settings, "test")

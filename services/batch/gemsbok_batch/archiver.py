@@ -9,7 +9,7 @@ import pyarrow as pa
 from gemsbok import archive, clock
 from gemsbok.bus import Gap, Record, Tail
 from gemsbok.errors import Damaged
-from gemsbok.ledger import KEYS, Entry, Ledger
+from gemsbok.ledger import Entry, Ledger
 from gemsbok.service import ModelContext
 from gemsbok_schemas.records import Archived, ArchiveFile, ControlState, StoredFile
 
@@ -90,7 +90,9 @@ class Archiver:
                 "key": [key for entry in keyed for key in entry.keys],
                 "time": [entry.record.timestamp for entry in keyed for _ in entry.keys],
             }
-            files.append(self._write(KEYS, pa.table(keys), keyed, [len(e.keys) for e in keyed]))
+            files.append(
+                self._write(archive.KEYS, pa.table(keys), keyed, [len(e.keys) for e in keyed])
+            )
         return entries, files
 
     def _is_usable(self, entry: Entry) -> bool:
@@ -103,7 +105,7 @@ class Archiver:
 
     def _write(self, kind: str, rows: pa.Table, run: list[Entry], counts: list[int]) -> ArchiveFile:
         placed = archive.with_position(rows.combine_chunks(), [e.position for e in run], counts)
-        return _described(archive.write(self._model.store, placed), kind, len(rows), run)
+        return _described(archive.write(self._model.store, placed, kind), kind, len(rows), run)
 
 
 def _described(file: StoredFile, kind: str, rows: int, run: list[Entry]) -> ArchiveFile:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from gemsbok import archive, clock
-from gemsbok.ledger import KEY_WINDOW, KEYS, MOST_KEYS
+from gemsbok.ledger import KEY_WINDOW, MOST_KEYS
 from gemsbok.service import ModelContext
 from gemsbok.store import Store
 from gemsbok_schemas.records import ArchiveFile, Compacted
@@ -34,8 +34,10 @@ async def compact(model: ModelContext) -> None:
 
 
 def expired(files: Sequence[ArchiveFile], limit: int | None, now: int) -> list[ArchiveFile]:
-    old = [each for each in files if each.kind != KEYS and limit and each.newest < now - limit]
-    keys, newer = archive.files_of(files, KEYS), 0
+    old = [
+        each for each in files if each.kind != archive.KEYS and limit and each.newest < now - limit
+    ]
+    keys, newer = archive.files_of(files, archive.KEYS), 0
     for each in reversed(keys):
         # By the log's own time: a backlog still needs the keys of its day.
         if newer >= 2 * MOST_KEYS or each.newest < keys[-1].newest - 2 * KEY_WINDOW:
@@ -68,5 +70,10 @@ def merge(store: Store, run: Sequence[ArchiveFile]) -> ArchiveFile:
     rows = pa.concat_tables(archive.read_placed(store, each) for each in run).combine_chunks()
     ages = min(each.oldest for each in run), max(each.newest for each in run)
     return ArchiveFile(
-        archive.write(store, rows), run[0].kind, len(rows), run[0].start, run[-1].end, *ages
+        archive.write(store, rows, run[0].kind),
+        run[0].kind,
+        len(rows),
+        run[0].start,
+        run[-1].end,
+        *ages,
     )

@@ -10,7 +10,7 @@ from gemsbok.settings import ModelSettings
 from gemsbok_schemas.records import ControlState, Retired
 
 GRACE = 600.0  # seconds for which a file outlives its last reference, for readers under way
-_FOLDERS = (archive.FOLDER, generations.FOLDER, generations.CHECKPOINTS)
+_FOLDERS = (*archive.FOLDERS.values(), generations.FOLDER, generations.CHECKPOINTS)
 
 
 async def keep_snapshot(model: ModelContext) -> None:
