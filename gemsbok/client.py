@@ -122,7 +122,7 @@ class Client:
 
         def built(found: dict[str, Any]) -> bool:
             outcome.update(found["commands"].get(command, {}))
-            return outcome.get("state") != "waiting"
+            return outcome.get("state") in ("done", "failed")
 
         self._wait(model, built, "batch")
         if outcome.get("state") != "done":
@@ -158,9 +158,13 @@ class Client:
             found = dict(status["models"][model])
             if done(found):
                 return found
-            idle = [name for name in needed if not status["services"][name]]
+            idle = [
+                name
+                for name in needed
+                if found["lag"][name] is None or not status["services"][name]
+            ]
             causes = [
-                f"{name} is not running" for name in idle if name != "speed" or found["speed"]
+                f"{name} is not at work on it" for name in idle if name != "speed" or found["speed"]
             ]
             causes += [problem for problem in found["problems"] if problem.startswith(needed)]
             if not causes:

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from gemsbok.errors import GemsbokError
 
 Partitioner = Callable[[pa.Table, int], NDArray[Any]]
+_CACHED_ROWS = 32_768  # few enough to be reordered inside the processor's cache
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,15 @@ def _ranged(column: str, cuts: NDArray[Any], table: pa.Table, count: int) -> NDA
 
 def _split(table: pa.Table, partitioner: Partitioner, count: int) -> list[pa.Table]:
     target = partitioner(table, count).astype(np.uint16)  # NumPy sorts 16 bits in linear time
-    ends = np.cumsum(np.bincount(target, minlength=count))
-    table = table.combine_chunks()
-    return [table.take(rows) for rows in np.split(np.argsort(target, kind="stable"), ends[:-1])]
+    parts: list[list[pa.RecordBatch]] = [[] for _ in range(count)]
+    at = 0
+    for batch in table.to_batches(_CACHED_ROWS):
+        own, at = target[at : at + len(batch)], at + len(batch)
+        grouped, start = batch.take(np.argsort(own, kind="stable")), 0
+        for part, size in zip(parts, np.bincount(own, minlength=count).tolist(), strict=True):
+            part.append(grouped.slice(start, size))
+            start += size
+    return [pa.Table.from_batches(part, table.schema).combine_chunks() for part in parts]
 
 
 def _join(*tables: pa.Table) -> pa.Table:

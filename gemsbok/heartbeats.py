@@ -26,6 +26,7 @@ class Heartbeats:
         self.reports: dict[str, Callable[[], dict[str, Progress]]] = {}
         self._heard: dict[tuple[str, str], Heartbeat] = {}
         self._news = asyncio.Event()
+        self.current = False  # we have heard ourselves, and so all who spoke before
         self.changed = Signal()
 
     async def run(self) -> None:
@@ -64,6 +65,7 @@ class Heartbeats:
                     with suppress(codec.BadRecord):
                         beat = codec.decode(record.value, Heartbeat)
                         self._heard[beat.service, beat.instance] = beat
+                        self.current |= beat.instance == self._instance
                 self._heard = {(b.service, b.instance): b for b in self.live()}
                 self.changed.fire()
 
@@ -80,7 +82,8 @@ class Heartbeats:
 
         This only saves effort: if two copies both think so, commits still decide.
         """
-        copies = [beat.instance for beat in self.live(service)]
+        # Once heard, we count ourselves in: an outage of Kafka should not end a build.
+        copies = [beat.instance for beat in self.live(service)] + [self._instance] * self.current
         chosen = max(
             copies, key=lambda c: xxhash.xxh3_64_intdigest((c + model).encode()), default=None
         )

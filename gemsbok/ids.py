@@ -13,11 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gemsbok.growing import with_room
-from gemsbok.kernels import kernel, reads, typed, writes
+from gemsbok.kernels import kernel, prefetch, reads, typed, writes
 
 Array = NDArray[Any]
 _BYTES, _OFFSETS, _SLOTS = reads("uint8"), reads("int64"), reads("uint64")
 _LOW = np.uint64(0xFFFFFFFF)
+_AHEAD = 6
 _STEP = 1 << 16  # texts added between two checks for room
 
 
@@ -52,6 +53,17 @@ def _probe(
     return -1, int(slot)
 
 
+@kernel(inline="always")
+def _look_ahead(slots: Array, offsets: Array, data: Array, codes: Array, row: int) -> None:
+    """A look-up misses the cache three times in turn. Start each for a row further on."""
+    if row + 3 * _AHEAD < len(codes):
+        last = len(slots) - 1
+        prefetch(slots, np.int64(codes[row + 3 * _AHEAD] & _LOW) & last)
+        prefetch(offsets, np.int64(slots[np.int64(codes[row + 2 * _AHEAD] & _LOW) & last] & _LOW))
+        entry = slots[np.int64(codes[row + _AHEAD] & _LOW) & last]
+        prefetch(data, offsets[np.int64(entry & _LOW) - (entry > 0)])
+
+
 @typed(_OFFSETS, _BYTES)
 def _hash_all(ends: Array, text: Array) -> Array:
     codes = np.empty(len(ends) - 1, np.uint64)
@@ -65,8 +77,9 @@ def _find_all(
     slots: Array, offsets: Array, data: Array, first: int, ends: Array, text: Array, found: Array
 ) -> None:
     """Fill in those numbers that are still -1."""
-    codes = _hash_all(ends, text)  # apart, so that the table's cache misses overlap
+    codes = _hash_all(ends, text)
     for row in range(len(found)):
+        _look_ahead(slots, offsets, data, codes, row)
         if found[row] < 0:
             number, _ = _probe(slots, offsets, data, codes[row], text, ends[row], ends[row + 1])
             if number >= 0:
@@ -96,6 +109,7 @@ def _add_all(
     """As `_find_all`, adding what is missing. Returns the new count."""
     codes = _hash_all(ends, text)
     for row in range(len(found)):
+        _look_ahead(slots, offsets, data, codes, row)
         if found[row] < 0:
             start, stop = ends[row], ends[row + 1]
             number, slot = _probe(slots, offsets, data, codes[row], text, start, stop)
@@ -221,9 +235,9 @@ class Ids:
         )
 
     def texts(self, numbers: Array) -> list[str]:
-        listed = numbers.tolist()
-        if len(listed) > 100 or max(listed, default=0) >= self.stored:
-            return list(self.take(numbers).to_pylist())
+        if len(numbers) > 100 or max(listed := numbers.tolist(), default=0) >= self.stored:
+            pieces = np.array_split(numbers, 1 + len(numbers) // 10_000)  # each holds the GIL
+            return [text for piece in pieces for text in self.take(piece).to_pylist()]
         offsets, data = self._offsets, self._data
         return [str(data[offsets[n] : offsets[n + 1]], "utf-8") for n in listed]
 

@@ -4,6 +4,7 @@ A decision depends only on the records before it, never on a reader's clock or s
 """
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from gemsbok import archive, tables
 from gemsbok.bus import Record
 from gemsbok.clock import DAY
+from gemsbok.control.fold import FILE_SOURCE
 from gemsbok.errors import Damaged
 from gemsbok.store import Store
 from gemsbok_schemas import codec
@@ -51,18 +53,25 @@ class Ledger:
     def __init__(self, store: Store, state: ControlState, schema: pa.Schema) -> None:
         self._schema, self._base = schema, state.base
         self._sources = dict(state.sources)
+        self.damage: str | None = None
         self._keys: OrderedDict[int, int] = OrderedDict()
         for file in archive.files_of(state.files, archive.KEYS):
-            seen = archive.read(store, file.file)
+            try:
+                seen = archive.read(store, file.file)
+            except Damaged as error:
+                self.damage = f"{error}, so a retry of a request from that time may count twice"
+                continue
             for key, time in zip(seen["key"].to_pylist(), seen["time"].to_pylist(), strict=True):
                 self._remember(key, time)
 
-    def admit(self, record: Record) -> Entry:
-        """Take the next record of the topic."""
+    def admit(self, record: Record, verify: Callable[[StoredFile], object] = bool) -> Entry:
+        """Take the next record of the topic. A bad one changes nothing, so it can be sent again."""
         entry = Entry(self._base + record.offset, record)
         try:
             events = codec.decode(record.value, Events)
             rows = self._rows_of(events)
+            if events.file:
+                verify(events.file)
         except (codec.BadRecord, Damaged) as error:
             entry.fault = str(error)
             return entry
@@ -89,6 +98,12 @@ class Ledger:
             raise Damaged(f"its kind {events.kind[:100]!r} is unknown")
         if any(min(r.rows, r.rejected) != 0 for r in events.requests):
             raise Damaged("a request's counts are impossible")
+        for request in events.requests:
+            seen = self._sources.get(request.source or "", 0)
+            if (request.source or "").startswith(FILE_SOURCE) and request.start > seen:
+                raise Damaged(
+                    f"it is part of a file whose rows from {seen} were lost; ingest it again"
+                )
         if events.file:
             if len(events.requests) != 1:
                 raise Damaged("a file belongs to exactly one request")

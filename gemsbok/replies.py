@@ -1,8 +1,9 @@
 """The shapes of answers, as Oryx writes them in text and in JSON."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -11,11 +12,11 @@ import orjson
 @dataclass(frozen=True)
 class Shape:
     text: Callable[[Any], str]
-    plain: Callable[[Any], Any]  # what is written as JSON
+    json: Callable[[Any], bytes]
     schema: dict[str, Any]
 
     def render(self, value: Any, as_json: bool) -> bytes:
-        return orjson.dumps(self.plain(value)) if as_json else self.text(value).encode()
+        return self.json(value) if as_json else self.text(value).encode()
 
 
 def number_text(value: float) -> str:
@@ -48,28 +49,37 @@ def _pairs(name: str, kind: str) -> Shape:
     fields = {"id": {"type": "string"}, name: {"type": kind}}
     return Shape(
         text,
-        lambda pairs: [{"id": key, name: value} for key, value in pairs],
+        lambda pairs: orjson.dumps([{"id": key, name: value} for key, value in pairs]),
         _array({"type": "object", "properties": fields}),
     )
 
 
-def _same(value: Any) -> Any:
-    return value
+def _in_pieces(render: Callable[[list[str]], Any], texts: Iterable[str]) -> Iterator[Any]:
+    """No one call may hold the GIL for long, and there may be millions of ids."""
+    rest = iter(texts)
+    while piece := list(islice(rest, 10_000)):
+        yield render(piece)
+
+
+def _lines(texts: list[str]) -> str:
+    return "".join([_cell(text) + "\n" for text in texts])
 
 
 SCORES = _pairs("value", "number")
 COUNTS = _pairs("count", "integer")
 STRINGS = Shape(
-    lambda texts: "".join([_cell(text) + "\n" for text in texts]), _same, _array({"type": "string"})
+    lambda texts: "".join(_in_pieces(_lines, texts)),
+    lambda texts: b"[%b]" % b",".join(_in_pieces(lambda some: orjson.dumps(some)[1:-1], texts)),
+    _array({"type": "string"}),
 )
 NUMBERS = Shape(
     lambda values: "".join([number_text(value) + "\n" for value in values]),
-    _same,
+    orjson.dumps,
     _array({"type": "number"}),
 )
-NUMBER = Shape(lambda value: number_text(value) + "\n", _same, {"type": "number"})
+NUMBER = Shape(lambda value: number_text(value) + "\n", orjson.dumps, {"type": "number"})
 TALLY = Shape(
     lambda tally: "{" + ", ".join([f"{key}={count}" for key, count in tally.items()]) + "}",
-    _same,
+    orjson.dumps,
     {"type": "object", "additionalProperties": {"type": "integer"}},
 )

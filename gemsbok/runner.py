@@ -22,7 +22,7 @@ from gemsbok.http.admin import deployment_app, model_endpoints
 from gemsbok.http.endpoints import Router
 from gemsbok.http.front import Front
 from gemsbok.http.guard import Guard
-from gemsbok.http.protocol import OneWrite
+from gemsbok.http.protocol import Protocol
 from gemsbok.service import Context, Service
 from gemsbok.settings import Settings
 from gemsbok.tasks import race
@@ -113,7 +113,7 @@ def _server(context: Context, services: list[Service]) -> uvicorn.Server:
     return _Server(
         uvicorn.Config(
             app,
-            http=OneWrite,
+            http=Protocol,
             ws="none",
             lifespan="off",
             interface="asgi3",

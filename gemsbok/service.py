@@ -12,13 +12,16 @@ from gemsbok import clock
 from gemsbok.app import App, create_app
 from gemsbok.bus import Bus, Record
 from gemsbok.control import Control
+from gemsbok.errors import Damaged
 from gemsbok.heartbeats import Heartbeats
 from gemsbok.http.endpoints import Endpoint
 from gemsbok.settings import Settings
 from gemsbok.store import Store
 from gemsbok.telemetry import Telemetry
 from gemsbok_schemas import topics
-from gemsbok_schemas.records import Activation, Checkpoint, DeadLetter, Progress
+from gemsbok_schemas.records import Activation, Checkpoint, Command, DeadLetter, Progress
+
+_REPAIR_INTERVAL = 3_600_000
 
 
 class Context:
@@ -53,6 +56,7 @@ class ModelContext:
                 topics.DEAD_LETTERS,
             )
         )
+        self._repair_asked = 0
         self.input_group = context.settings.kafka_name(name, "ingest")
         self.control = Control(
             self.bus, self.store, self.control_topic, self.events, self.app.record
@@ -84,6 +88,17 @@ class ModelContext:
         ]
         if letters:
             await self.bus.append(self._dead_letters, *letters)
+
+    async def ask_for_build(self, name: str, position: int) -> None:
+        if self.settings.auto_train:
+            await self.control.append(Command(name, "train", position, clock.now()))
+
+    async def report_damage(self, generation: int, error: Damaged) -> None:
+        """Ask for a new generation, but seldom: the fault may lie with this process's store."""
+        await self.control.notice(f"generation {generation} is unusable: {error}")
+        if clock.now() - self._repair_asked > _REPAIR_INTERVAL:
+            await self.ask_for_build(f"repair-{generation}", self.control.state.position)
+            self._repair_asked = clock.now()
 
     async def activate(self, activation: Activation) -> Checkpoint:
         """Switch serving to a model, and leave word on control for copies that start later."""

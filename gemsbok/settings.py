@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     SecretStr,
     ValidationError,
     model_validator,
@@ -26,18 +27,24 @@ Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 M = TypeVar("M", bound=BaseModel)
 
 _CLIENT_VARIABLES = ("URL", "KEY", "CONFIG")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _duration(value: object) -> object:
-    if not isinstance(value, str):
+    if isinstance(value, timedelta):
         return value
-    if match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd]?)\s*", value.lower()):
+    # A bare number is refused: read in the wrong unit, an age limit would delete the archive.
+    if match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd])\s*", str(value)):
         return float(match[1]) * _SECONDS[match[2]]
     raise ValueError('write a duration such as "30s", "15m", "6h" or "90d"')
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0))]
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(_duration),
+    PlainSerializer(lambda span: f"{span.total_seconds():f}s", when_used="json"),
+    Field(gt=timedelta(0)),
+]
 
 
 class Section(BaseModel):

@@ -16,6 +16,7 @@ SERVICES = ("ingest", "batch", "speed", "serving")
 
 async def status(context: Context, names: Iterable[str]) -> dict[str, Any]:
     models = [context.models[name] for name in names]
+    await _started(context, models)
     waiting = await asyncio.gather(*map(_unarchived, models))
     services: dict[str, list[dict[str, Any]]] = {name: [] for name in SERVICES}
     for beat in context.heartbeats.live():
@@ -26,6 +27,17 @@ async def status(context: Context, names: Iterable[str]) -> dict[str, Any]:
         "services": services,
         "models": {m.name: of_model(m, lag) for m, lag in zip(models, waiting, strict=True)},
     }
+
+
+async def _started(context: Context, models: list[ModelContext]) -> None:
+    """A process that has read nothing yet must not report that there is nothing."""
+    for _ in range(30):
+        if context.heartbeats.current and all(
+            m.control.state.control_log or m.control.problem for m in models
+        ):
+            return
+        await asyncio.sleep(0.1)
+    raise Unavailable(context.bus.problem or "the service is starting")
 
 
 async def _unarchived(model: ModelContext) -> int | None:

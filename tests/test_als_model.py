@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gemsbok import generations
 from gemsbok.app import History, create_app
-from gemsbok.apps.als import history, queries, train
+from gemsbok.apps.als import history, journal, queries, train
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.clock import DAY
 from gemsbok.dataflow import Flow
@@ -99,8 +99,11 @@ def test_a_build_aggregates_as_oryx_does(joined, rows, implicit, decay, threshol
     model = trained(rows, implicit=implicit, decay=decay, zero_threshold=threshold, iterations=1)()
     expected = oryx(rows, model.settings)
     assert pairs_of(model) == pytest.approx(expected, abs=1e-5)
-    assert set(ask(queries.all_users, model)) == {user for user, _ in expected}
-    assert set(ask(queries.all_items, model)) == {item for _, item in expected}
+    known = oryx(rows, AlsSettings())  # however faint
+    assert set(ask(queries.all_users, model)) == {user for user, _ in known}
+    counts = ask(queries.most_popular_items, model, params=queries.CountPage)
+    assert dict(counts) == Counter(item for _, item in known)
+    assert set(ask(queries.known_items, model, "u0")) == {i for user, i in known if user == "u0"}
 
 
 @given(st.lists(events, max_size=4))
@@ -160,7 +163,7 @@ def test_a_hurried_query_declines_long_work(load):
 def test_the_model_does_not_depend_on_the_number_of_blocks(joined, monkeypatch):
     one = answers(trained(groups())())
     monkeypatch.setattr(train, "_ONE_BLOCK", 0)
-    monkeypatch.setattr(train, "_BLOCK", 5)  # so many that some are empty
+    monkeypatch.setattr(train, "_BLOCK", 15)  # so many that some are empty
     many = answers(trained(groups())())
     for user, scores in one.items():
         assert many[user] == pytest.approx(scores, abs=1e-3)
@@ -180,9 +183,26 @@ def test_explicit_ratings_are_predicted(joined):
     assert ask(queries.estimate, model, "u0", ["i0", "i1"]) == pytest.approx([5, 1], abs=0.5)
 
 
-def test_a_build_with_everything_deleted_says_so(joined):
-    with pytest.raises(GemsbokError, match="every event was deleted"):
-        trained([("u", "i", 1.0, 0), ("u", "i", None, 0)])
+@pytest.mark.parametrize(("second", "options"), [(None, {}), (-2.0, {}), (1.0, {"decay": 1e-9})])
+def test_a_build_with_nothing_to_learn_from_says_so(joined, second, options):
+    with pytest.raises(GemsbokError, match="nothing is left to train on"):
+        trained([("u", "i", 1.0, 0), ("u", "i", second, 0)], **options)
+
+
+def test_a_user_who_waits_on_a_new_item_gets_a_vector_with_it(load):
+    speed, serving = load(), load()
+    for user in ("stranger", "u2"):
+        serving.apply(speed.learn(table([(user, "novel", 1.0, NOW)])))
+    assert ask(queries.recommend, serving, "stranger", howMany=1)[0][0].startswith("g2-")
+
+
+def test_long_histories_are_solved_and_counted_in_lots(load, monkeypatch):
+    rows, whole, cut = table([(f"u{n}", "g0-0", 1.0, NOW) for n in range(9)]), load(), load()
+    whole.learn(rows)
+    counts = ask(queries.most_popular_items, whole)
+    monkeypatch.setattr(journal, "_LOT", 7)
+    cut.learn(rows)
+    assert (answers(cut), ask(queries.most_popular_items, cut)) == (answers(whole), counts)
 
 
 def test_log_strength_is_oryxs_and_by_default_scaled_to_the_median():

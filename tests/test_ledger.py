@@ -13,7 +13,7 @@ from gemsbok.ledger import KEY_WINDOW, Ledger
 from gemsbok.store import Store
 from gemsbok_batch.archiver import Archiver
 from gemsbok_schemas import codec
-from gemsbok_schemas.records import Archived, ControlState, Events, Request
+from gemsbok_schemas.records import Archived, ArchiveFile, ControlState, Events, Request, StoredFile
 
 SCHEMA = pa.schema({"n": pa.int64()})
 
@@ -93,3 +93,29 @@ def test_a_record_whose_rows_do_not_fit_is_a_fault(store):
     book = Ledger(store, ControlState(), pa.schema({"other": pa.string()}))
     entry = book.admit(record(0, 0, Request(1, 5)))
     assert (entry.count, entry.keys, "do not fit" in entry.fault) == (0, [], True)
+
+
+def test_a_hole_in_a_file_is_a_fault_until_it_is_filled(store):
+    book = Ledger(store, ControlState(), SCHEMA)
+    entries = [book.admit(record(0, 0, Request(2, None, "file:a", at))) for at in (0, 4, 2, 4)]
+    assert [kept(entry) for entry in entries] == [[0, 1], [], [2, 3], [4, 5]]
+    assert "rows from 2 were lost" in entries[1].fault
+
+
+def test_a_missing_upload_is_a_fault_and_can_be_sent_again(store):
+    book, request = Ledger(store, ControlState(), SCHEMA), Request(2, 7, "file:a")
+    lost = codec.encode(Events([request], file=StoredFile("archive/lost", 0, "")))
+    assert (
+        "missing"
+        in book.admit(SimpleNamespace(offset=0, timestamp=0, value=lost), store.read).fault
+    )
+    assert kept(book.admit(record(1, 0, request))) == [0, 1]
+
+
+def test_lost_keys_are_reported_and_stop_nothing(store):
+    keys = ArchiveFile(StoredFile("keys/lost", 0, ""), "keys", 1, 0, 1, 0, 0)
+    book = Ledger(store, ControlState(files=[keys]), SCHEMA)
+    assert ("keys/lost" in book.damage, kept(book.admit(record(0, 0, Request(1, 7))))) == (
+        True,
+        [0],
+    )

@@ -65,6 +65,7 @@ def test_ratings_have_their_own_defaults(load):
         ("[models.a]\napp = 'alz'", {}, "the nearest is 'als'"),
         ("[models.a]\nrank = 0", {}, "models.a.rank"),
         ("[models.a]\ntrain_interval = 'often'", {}, '"6h"'),
+        ("[models.a]\nmax_data_age = 90", {}, '"90d"'),
         ('[models."../a"]', {}, "pattern"),
         ("[http]\nhost = '0.0.0.0'", {}, "needs API keys"),
         ("[kafka]\nnames = '{name}'", {}, "must contain {model}"),

@@ -3,6 +3,7 @@
 It also counts how often each word occurs, which shows at once if a line was counted twice.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ from gemsbok.routes import Ask, Query, Write
 from gemsbok.settings import Section
 
 Array = NDArray[Any]
-MOST_WORDS = 2000  # on one line, whose pairs grow with the square
+MOST_WORDS = 1000  # on one line, whose pairs grow with the square
+_PAIRS_AT_ONCE = 2_000_000
+_NO_PAIRS = np.zeros(0, np.uint64)
 _LINES_PER_BLOCK = 200_000
 _OCCURRENCES, _DISTINCT = 0, 1
 
@@ -35,62 +38,80 @@ def _split(lines: pa.Table) -> tuple[pa.Array, Array]:
     return words.filter(real), line[real]
 
 
-def _facts(lines: pa.Table) -> pa.Table:
-    """For each word: its `occurrences`, and 64-bit names for its `pairs` with other words."""
-    (words, line), ids = _split(lines), Ids()
+class _Pairs:
+    """A set of 64-bit names of pairs, as a few sorted arrays of falling size."""
+
+    def __init__(self, stored: Array = _NO_PAIRS) -> None:
+        self._stored = stored
+        self.added: list[Array] = []
+
+    def add(self, pairs: Array) -> Array:
+        """Which of these are new. Of a pair that is given twice, the first is."""
+        distinct, first = np.unique(pairs, return_index=True)
+        for known in (self._stored, *self.added):
+            if len(known):
+                absent = known.take(np.searchsorted(known, distinct), mode="clip") != distinct
+                distinct, first = distinct[absent], first[absent]
+        while self.added and len(self.added[-1]) <= 2 * len(distinct):
+            distinct = np.sort(np.concatenate([self.added.pop(), distinct]), kind="stable")
+        self.added += [distinct] if len(distinct) else []
+        new = np.zeros(len(pairs), bool)
+        new[first] = True
+        return new
+
+
+def _facts(lines: pa.Table, seen: _Pairs | None = None) -> pa.Table:
+    """For each word: its `occurrences`, and its `pairs` with other words that are not `seen`."""
+    (words, line), ids, seen = _split(lines), Ids(), seen or _Pairs()
     word = ids.add(words)
     distinct = ids.take(np.arange(len(ids)))
-    on = pa.table({"line": line, "word": word}).group_by(["line", "word"]).aggregate([])
-    met = on.join(on.rename_columns(["line", "other"]), "line", join_type="inner")
-    pairs = np.unique(met["word"].to_numpy().astype(np.int64) << 32 | met["other"].to_numpy())
-    first, second = pairs >> 32, pairs & 0xFFFFFFFF
-    first, second, codes = first[first != second], second[first != second], hashes(distinct)
-    names = codes[first] * np.uint64(0x9E3779B97F4A7C15) + codes[second]
-    lists = pa.LargeListArray.from_arrays(np.searchsorted(first, np.arange(len(ids) + 1)), names)
+    codes = hashes(distinct)
+    on = np.unique(line.astype(np.int64) << 32 | word)
+    on = pa.table({"line": on >> 32, "word": on & 0xFFFFFFFF})
+    sizes = np.bincount(on["line"].to_numpy())
+    steps = np.cumsum(sizes)[np.flatnonzero(np.diff(np.cumsum(sizes**2) // _PAIRS_AT_ONCE))]
+    owners, names = [], []
+    for start, stop in pairwise([0, *steps, len(on)]):
+        some = on[start:stop]
+        met = some.join(some.rename_columns(["line", "other"]), "line", join_type="inner")
+        first, second = met["word"].to_numpy(), met["other"].to_numpy()
+        first, second = first[first != second], second[first != second]
+        pairs = codes[first] * np.uint64(0x9E3779B97F4A7C15) + codes[second]
+        new = seen.add(pairs)
+        owners.append(first[new].astype(np.int32))
+        names.append(pairs[new])
+    owner = np.concatenate(owners)
+    starts = np.cumsum([0, *np.bincount(owner, minlength=len(ids))])
+    lists = pa.LargeListArray.from_arrays(starts, np.concatenate(names)[np.argsort(owner)])
     occurrences = np.bincount(word, minlength=len(ids))
     return pa.table({"word": distinct, "occurrences": occurrences, "pairs": lists})
 
 
-def _tally(facts: pa.Table, word: Array, words: int, is_new: Any) -> tuple[Array, Array]:
-    """Both counts for each word, and the pairs that `is_new` lets in, sorted."""
-    lists = facts["pairs"].combine_chunks()
-    pairs, first = np.unique(lists.flatten().to_numpy(), return_index=True)
-    new = is_new(pairs)
-    owners = word[lists.value_parent_indices().to_numpy()[first[new]]]
-    counts = np.zeros((words, 2), np.int64)
-    np.add.at(counts[:, _OCCURRENCES], word, facts["occurrences"].to_numpy())
-    counts[:, _DISTINCT] = np.bincount(owners, minlength=words)
-    return counts, pairs[new]
-
-
 def _reduce(facts: pa.Table) -> tuple[pa.Array, Array, Array]:
-    ids = Ids()
+    ids, lists = Ids(), facts["pairs"].combine_chunks()
     word = ids.add(facts["word"])
-    return ids.take(np.arange(len(ids))), *_tally(facts, word, len(ids), lambda _: slice(None))
+    pairs, first = np.unique(lists.flatten().to_numpy(), return_index=True)
+    owners = word[lists.value_parent_indices().to_numpy()[first]]
+    counts = np.zeros((len(ids), 2), np.int64)
+    np.add.at(counts[:, _OCCURRENCES], word, facts["occurrences"].to_numpy())
+    counts[:, _DISTINCT] = np.bincount(owners, minlength=len(ids))
+    return ids.take(np.arange(len(ids))), counts, pairs
 
 
 class Words(Model):
     def __init__(self, arrays: Arrays) -> None:
         self._ids, self._counts = Ids(arrays, "words"), arrays["counts"].copy()
-        self._stored_pairs = arrays["pairs"]
-        self._new_pairs: set[int] = set()
+        self._pairs = _Pairs(arrays["pairs"])
         self._changed: set[int] = set()
 
     def learn(self, rows: pa.Table) -> Tables:
-        facts = _facts(rows)
-        counts, pairs = _tally(facts, np.arange(len(facts)), len(facts), self._is_new)
-        self._new_pairs.update(pairs.tolist())
+        facts = _facts(rows, self._pairs)
+        counts = np.column_stack([facts["occurrences"], pc.list_value_length(facts["pairs"])])
         numbers = self._ids.find_all(facts["word"])
         counts[numbers >= 0] += self._counts[numbers[numbers >= 0]]
         changes = {"words": _table(facts["word"], counts)}  # serving has no use for the pairs
         self.apply(changes)
         return changes
-
-    def _is_new(self, pairs: Array) -> Array:
-        stored = self._stored_pairs
-        new: Array = np.searchsorted(stored, pairs) == np.searchsorted(stored, pairs, "right")
-        new[new] = [pair not in self._new_pairs for pair in pairs[new].tolist()]
-        return new
 
     def apply(self, changes: Tables) -> None:
         words = changes["words"]
@@ -99,13 +120,13 @@ class Words(Model):
         self._counts[numbers] = np.column_stack([words["occurrences"], words["distinct"]])
         self._changed.update(numbers.tolist())
         if "pairs" in changes:
-            self._new_pairs.update(changes["pairs"]["pair"].to_pylist())
+            self._pairs.add(changes["pairs"]["pair"].to_numpy())
 
     def changes(self) -> Tables:
         numbers = np.fromiter(self._changed, np.int32)
         return {
             "words": _table(self._ids.take(numbers), self._counts[numbers]),
-            "pairs": pa.table({"pair": np.fromiter(self._new_pairs, np.uint64)}),
+            "pairs": pa.table({"pair": np.concatenate([_NO_PAIRS, *self._pairs.added])}),
         }
 
     def one(self, word: str, column: int) -> int:

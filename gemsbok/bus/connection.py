@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from gemsbok.bus import identity, setup
 from gemsbok.bus.clients import abandon, client_options, consumer, promptly
-from gemsbok.errors import Unavailable
+from gemsbok.errors import GemsbokError, Unavailable
 from gemsbok.settings import Settings
 from gemsbok.tasks import Signal, keep
 from gemsbok_schemas import codec
@@ -116,6 +116,8 @@ class Bus:
         """Write records in order and return the last one's offset, once Kafka confirms them all."""
         self.check()
         values, producer = [codec.encode(record) for record in records], self._producer
+        if max(map(len, values)) > MAX_RECORD - 10_000:  # our fault, so the connection stays
+            raise GemsbokError(f"a record for {topic} is too large for Kafka")
         try:
             async with promptly():
                 sent = [

@@ -53,7 +53,7 @@ def status(
     """Show the services, and each model's events, generation and lag."""
     from gemsbok.client import Client
 
-    found = Client(directory=directory).status()
+    found = Client(directory=directory, patience=5).status()
     sys.stdout.write(json.dumps(found, indent=2) + "\n" if as_json else _described(found))
 
 

@@ -102,3 +102,9 @@ def test_metrics_have_rates_latency_lag_age_and_unknown_ids(site, shop):
 def test_head_has_the_headers_of_get(shop, headers):
     head, get = (shop.request(m, "estimate/u0/g0-0", headers=headers) for m in ("HEAD", "GET"))
     assert (head.status_code, int(head.headers["content-length"])) == (200, len(get.content))
+
+
+def test_an_endless_head_is_cut_off(site):
+    with socket.create_connection(("127.0.0.1", urlsplit(site.url).port), 30) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nLong: " + b"a" * (128 << 10))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")

@@ -52,7 +52,6 @@ def http(site):
         counts=(lengths, np.bincount(others, minlength=len(y))),
         index=topn.build_index(y),
         typical=1.0,
-        now=0,
     )
     settings, stored = AlsSettings(rank=4).model_dump_json(), generations.save(model.store, arrays)
     generation = Generation(1, 1, settings, 0, len(others), clock.now(), 0, stored)

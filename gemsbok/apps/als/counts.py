@@ -9,21 +9,17 @@ from numpy.typing import NDArray
 from gemsbok.app import Arrays
 from gemsbok.apps.als import history
 from gemsbok.apps.als.journal import Journal
-from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.growing import with_room
 
 Array = NDArray[Any]
 
 
 class Counts:
-    """Brought up to date when asked, so that only those who ask pay for them.
+    """Brought up to date when asked, so that only those who ask pay for them."""
 
-    `now` is the time of the build, at which nothing that it counted has faded.
-    """
-
-    def __init__(self, arrays: Arrays, journal: Journal, settings: AlsSettings, now: int) -> None:
+    def __init__(self, arrays: Arrays, journal: Journal) -> None:
         self._counts = {side: arrays[f"{side}.counts"] for side in ("users", "items")}
-        self._journal, self._settings, self._now = journal, settings, now
+        self._journal = journal
         self._counted = 0
         self._lock = threading.Lock()
 
@@ -47,9 +43,9 @@ class Counts:
         users = np.unique(users)
         by_user = self._counts["users"] = with_room(self._counts["users"], int(users[-1]) + 1)
         by_item = self._counts["items"] = with_room(self._counts["items"], int(items.max()) + 1)
-        for sign, until in ((-1, self._counted), (1, size)):
-            events = history.settle(self._journal.gather(users, until), self._settings, self._now)
-            pairs = history.aggregate(events, self._settings, self._now)
-            by_user[users] = np.diff(pairs.starts)
-            np.add.at(by_item, pairs.others, np.int32(sign))
+        for lot in self._journal.lots(users):
+            for sign, until in ((-1, self._counted), (1, size)):
+                pairs = history.known(history.settle(self._journal.gather(lot, until)))
+                by_user[lot] = np.diff(pairs.starts)
+                np.add.at(by_item, pairs.others, np.int32(sign))
         self._counted = size

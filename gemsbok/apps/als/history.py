@@ -80,16 +80,8 @@ def _cleared(table: Array, entries: int) -> tuple[Array, int]:
     return table, size - 1
 
 
-@typed(*_EVENTS, "int64", "float64", "float64")
-def _settle(
-    starts: Array,
-    others: Array,
-    strengths: Array,
-    times: Array,
-    now: int,
-    decay: float,
-    threshold: float,
-) -> tuple[Array, Array]:
+@typed(*_EVENTS)
+def _settle(starts: Array, others: Array, strengths: Array, times: Array) -> tuple[Array, Array]:
     kept, new_starts = np.empty(len(others), np.int64), np.zeros(len(starts), np.int64)
     table, size = np.zeros(0, np.int64), 0
     for row in range(len(starts) - 1):
@@ -112,23 +104,20 @@ def _settle(
                 if table[slot]:
                     order[at] = -1
         for event in order:
-            if event >= 0 and (
-                threshold == 0
-                or abs(_decayed(strengths[event], times[event], now, decay)) > threshold
-            ):
+            if event >= 0:
                 kept[size] = event
                 size += 1
         new_starts[row + 1] = size
     return new_starts, kept[:size]
 
 
-def settle(events: Events, settings: AlsSettings, now: int) -> Events:
-    """Each row by time, ties in order of arrival, without what was deleted or has faded."""
-    starts, kept = _settle(*events, now, settings.decay, settings.zero_threshold)
+def settle(events: Events) -> Events:
+    """Each row by time, ties in order of arrival, without what was deleted."""
+    starts, kept = _settle(*events)
     return Events(starts, events.others[kept], events.strengths[kept], events.times[kept])
 
 
-@typed(*_EVENTS, "int64", "float64", "boolean")
+@typed(*_EVENTS, "int64", "float64", "float64", "boolean")
 def _aggregate(
     starts: Array,
     others: Array,
@@ -136,6 +125,7 @@ def _aggregate(
     times: Array,
     now: int,
     decay: float,
+    threshold: float,
     summed: bool,
 ) -> tuple[Array, Array, Array]:
     new_starts, distinct = np.zeros(len(starts), np.int64), np.empty(len(others), np.int32)
@@ -144,8 +134,10 @@ def _aggregate(
     for row in range(len(starts) - 1):
         table, last = _cleared(table, starts[row + 1] - starts[row])
         for event in range(starts[row], starts[row + 1]):
-            slot = _slot(table, last, distinct, others[event])
             value = _decayed(strengths[event], times[event], now, decay)
+            if threshold and abs(value) <= threshold:
+                continue
+            slot = _slot(table, last, distinct, others[event])
             if not table[slot]:
                 distinct[size] = others[event]
                 size += 1
@@ -160,7 +152,14 @@ def _aggregate(
 
 def aggregate(settled: Events, settings: AlsSettings, now: int) -> Pairs:
     """Implicit strengths add up; of explicit ratings, the last counts."""
-    return Pairs(*_aggregate(*settled, now, settings.decay, settings.implicit))
+    return Pairs(
+        *_aggregate(*settled, now, settings.decay, settings.zero_threshold, settings.implicit)
+    )
+
+
+def known(settled: Events) -> Pairs:
+    """Every pair, however faint."""
+    return Pairs(*_aggregate(*settled, 0, 1, 0, False))
 
 
 def damp(values: Array, settings: AlsSettings, typical: float) -> Array:

@@ -11,6 +11,7 @@ from gemsbok.kernels import reads, typed, writes
 
 Array = NDArray[Any]
 _EVENTS = reads("int64"), reads("int32"), reads("float32"), reads("int64")
+_LOT = 500_000
 NO_EVENTS = Events(np.zeros(1, np.int64), *(np.zeros(0, kind) for kind in ("i4", "f4", "i8")))
 
 
@@ -106,6 +107,15 @@ class Journal:
         starts, added = self.stored.starts, self._added
         stored = starts[row + 1] - starts[row] if row < len(starts) - 1 else 0
         return int(stored + added[min(row, len(added) - 1)])
+
+    def lots(self, rows: Array) -> list[Array]:
+        """The rows, cut so that no lot's events take much memory."""
+        starts = self.stored.starts
+        lengths = starts.take(rows + 1, mode="clip") - starts.take(rows, mode="clip")
+        ends = np.cumsum(lengths + self._added.take(rows, mode="clip"))
+        if not len(rows) or ends[-1] <= _LOT:
+            return [rows]
+        return np.split(rows, 1 + np.flatnonzero(np.diff(ends // _LOT)))
 
     def gather(self, rows: Array, until: int | None = None) -> Events:
         """The rows' events in order of arrival, as they were when `size` was `until`."""

@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from gemsbok.kernels import emit_prefetch
+
 LANES = 8
 CACHE_LINE = 64
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
@@ -102,11 +104,8 @@ def prefetch(_: Any, matrix: Any, row: Any, length: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = _row_start(context, builder, signature, arguments, floats)
-        kind = ir.FunctionType(ir.VoidType(), [start.type, INT, INT, INT])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in [*range(0, floats, CACHE_LINE // 4), floats - 1]:
-            # The flags say: to read, into the nearest cache, as data.
-            builder.call(fetch, [builder.gep(start, [INT(offset)]), INT(0), INT(3), INT(1)])
+            emit_prefetch(builder, builder.gep(start, [INT(offset)]))
 
     return types.void(matrix, row, length), emit
 

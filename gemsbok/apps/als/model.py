@@ -59,20 +59,19 @@ class AlsModel(Model):
         self.items = Side(arrays, "items", settings, NO_EVENTS)
         index = {k.removeprefix("index."): v for k, v in arrays.items() if k.startswith("index.")}
         self.index = topn.Index(self.items.vectors.stored, index)
-        self.counts = Counts(arrays, self.users.journal, settings, int(arrays["time"][0]))
+        self.counts = Counts(arrays, self.users.journal)
         self._typical = float(arrays["typical"][0])
 
     def learn(self, rows: pa.Table) -> Tables:
         events = rows.select(["user", "item", "strength", "time", "delete"])
         users, items = map(np.unique, self._record(events))
-        known = self._solve(self.users, users, self.items)
+        met = self._solve(self.users, users, self.items)
         # New items are placed by their users, including one who has only now got a vector.
-        waiting = known.others[known.others >= self.items.ids.stored]
-        items = items[items >= self.items.ids.stored]
-        if len(items) or len(waiting):
-            items = np.union1d(items, waiting[~self.items.vectors.present(waiting)])
-            self._solve(self.items, items, self.users)
-            self._solve(self.users, users[~self.users.vectors.present(users)], self.items)
+        items = np.union1d(items[items >= self.items.ids.stored], met)
+        if len(items):
+            waiting = self._solve(self.items, items, self.users)
+            self._solve(self.users, waiting, self.items)
+            users = np.union1d(users, waiting)
         changes = {"events": events, "users": self.users.table(users)}
         return changes | {"items": self.items.table(items)} if len(items) else changes
 
@@ -108,14 +107,18 @@ class AlsModel(Model):
             self.items.journal.append(items[new], users[new], strengths[new], times[new])
         return users, items
 
-    def _solve(self, side: Side, numbers: Array, other: Side) -> Pairs:
-        pairs = self.pairs(side.journal.gather(numbers))
-        side.vectors.set(numbers, *self.fold(pairs, other))
-        return pairs
+    def _solve(self, side: Side, numbers: Array, other: Side) -> Array:
+        """Solve rows again. Returns those of their others that have no vector yet."""
+        waiting = []
+        for lot in side.journal.lots(numbers):
+            pairs = self.pairs(side.journal.gather(lot))
+            side.vectors.set(lot, *self.fold(pairs, other))
+            new = pairs.others[pairs.others >= other.ids.stored]
+            waiting.append(new[~other.vectors.present(new)])
+        return np.unique(np.concatenate(waiting))
 
     def pairs(self, events: Events) -> Pairs:
-        now = self.clock()
-        return history.aggregate(history.settle(events, self.settings, now), self.settings, now)
+        return history.aggregate(history.settle(events), self.settings, self.clock())
 
     def fold(self, pairs: Pairs, other: Side) -> tuple[Array, Array]:
         """Each row's vector, and whether it has one: whether any of its others has."""
@@ -145,7 +148,7 @@ class AlsModel(Model):
         if (stored := self.users.journal.unchanged(user)) is not None:
             return stored
         events = self.users.journal.gather(np.array([user], np.int32))
-        return history.settle(events, self.settings, self.clock()).others
+        return history.settle(events).others
 
     @cached_property
     def representatives(self) -> Array:

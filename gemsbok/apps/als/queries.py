@@ -234,7 +234,8 @@ def known_items(model: "AlsModel", ask: Ask, user: str) -> list[str]:
 
 def _all_ids(side: "Side") -> Iterable[str]:
     numbers = np.arange(len(side.ids), dtype=np.int32)
-    return side.ids.texts(numbers[side.vectors.present(numbers)])
+    for piece in np.array_split(numbers, 1 + len(numbers) // 10_000):
+        yield from side.ids.texts(piece[side.vectors.present(piece)])
 
 
 def all_users(model: "AlsModel", ask: Ask) -> Iterable[str]:

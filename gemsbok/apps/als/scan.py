@@ -19,8 +19,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gemsbok.apps.als.simd import BLOCK, GROUP, prefetch, reaching_coarse, reaching_fine
-from gemsbok.kernels import kernel
+from gemsbok.apps.als.simd import BLOCK, GROUP, reaching_coarse, reaching_fine
+from gemsbok.kernels import kernel, prefetch
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -73,7 +73,7 @@ def encode(
         slack[block, 0] = max(slack[block, 0], math.sqrt(coarse))
         slack[block, 1] = max(slack[block, 1], math.sqrt(fine))
         for word in range(len(row) // 4):
-            high = low = 0
+            high = low = np.int64(0)
             for nibble in range(4):
                 value = np.int64(row[np.uint64(4 * word + nibble)])
                 high |= (value >> 4) << 4 * nibble

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gemsbok.apps.als.scan import MARGIN, Doubles, Floats, Items, round_query, sift
-from gemsbok.apps.als.simd import BLOCK, FLAGS, GROUP, flags, ones, prefetch
-from gemsbok.kernels import kernel
+from gemsbok.apps.als.simd import BLOCK, FLAGS, GROUP, flags, ones
+from gemsbok.kernels import kernel, prefetch
 
 Mask = NDArray[np.bool_]
 

@@ -7,12 +7,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gemsbok.kernels import emit_prefetch
+
 BLOCK = 16  # items that are compared at once
 GROUP = 8  # dimensions in one 64-byte line of a block's 4-bit codes
 FLAGS = 64  # entries of a mask that are read at once
 
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
-_POINTER = ir.IntType(8).as_pointer()
 
 
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
@@ -32,12 +33,6 @@ def _spread(builder: Any, value: Any) -> Any:
     return _pick(builder, single, [0] * BLOCK)
 
 
-def _prefetch(builder: Any, pointer: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [_POINTER, _I32, _I32, _I32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(pointer, _POINTER), _I32(0), _I32(3), _I32(1)])
-
-
 def _products(builder: Any, codes: Any, weights: Any, groups: Any, ahead: int) -> Any:
     """Σ code · weight for each item of a block. On x86 each pair of products is one `pmaddwd`."""
     words, wide = ir.VectorType(_I16, 2 * BLOCK), ir.VectorType(_I32, 2 * BLOCK)
@@ -46,7 +41,7 @@ def _products(builder: Any, codes: Any, weights: Any, groups: Any, ahead: int) -
     with cgutils.for_range(builder, groups) as loop:
         line = builder.mul(loop.index, index(2 * BLOCK))
         if ahead:
-            _prefetch(builder, builder.gep(codes, [builder.add(line, index(ahead))]))
+            emit_prefetch(builder, builder.gep(codes, [builder.add(line, index(ahead))]))
         packed = _load(builder, codes, line, words)
         for nibble in range(4):
             values = builder.and_(builder.lshr(packed, words(4 * nibble)), words(15))
@@ -91,16 +86,6 @@ reaching_coarse = _reaching(1)  # by the high four bits of each code
 reaching_fine = _reaching(2)  # by all eight
 
 
-def _prefetch_at(_: Any, array: Any, offset: Any) -> Any:
-    """Start to load the element at a flat `offset`. Harmless outside the array."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = _data(context, builder, array, arguments[0])
-        _prefetch(builder, builder.gep(start, [arguments[1]]))
-
-    return types.void(array, types.intp), generate
-
-
 def _flags(_: Any, mask: Any, start: Any) -> Any:
     """`mask[start : start + FLAGS]` as the bits of an integer."""
 
@@ -117,4 +102,4 @@ def _ones(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, arguments: builder.ctpop(*arguments)
 
 
-prefetch, flags, ones = intrinsic(_prefetch_at), intrinsic(_flags), intrinsic(_ones)
+flags, ones = intrinsic(_flags), intrinsic(_ones)

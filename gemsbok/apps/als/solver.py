@@ -14,14 +14,12 @@ Factors are C-contiguous float32. Rows come as CSR arrays: int64 `indptr`, int32
 
 from collections.abc import Callable
 from functools import cache
-from inspect import getsource
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
-from xxhash import xxh32_hexdigest
 
 from gemsbok.apps.als import lanes
 from gemsbok.apps.als.lanes import dot, load, prefetch, store, zeros
@@ -242,8 +240,7 @@ def _compiled(rank: int) -> Callable[..., None]:
             if dot(x, x) < np.inf:
                 store(factors, row, x)
 
-    # Numba names cache files after the function, and notices changes to its own file only.
-    descend.__qualname__ = f"descend{rank}_{xxh32_hexdigest(getsource(lanes).encode())}"
+    descend.__qualname__ = f"descend{rank}"  # a cache file of its own
     compiled: Any = kernel(error_model="numpy", fastmath={"contract", "nsz"})(descend)
 
     def given(dtype: Any, dimensions: int = 1) -> Any:

@@ -36,13 +36,13 @@ class _Summary(NamedTuple):
     items_per_user: Array
     users_per_item: Array
     sizes: Array
+    useful: bool
 
 
 def train(data: History, settings: AlsSettings) -> Trained:
     blocks = 1 if data.rows <= _ONE_BLOCK else 2 * -(-data.rows // (2 * _BLOCK))
-    rows = data.read(["user", "item", "strength", "time", "delete"]).exchange(
-        by_hash("user"), blocks
-    )
+    rows = data.read(["user", "item", "strength", "time", "delete"]).map(_compact)
+    rows = rows.exchange(by_hash("user"), blocks)
     described, events, pairs = rows.map(_prepare, settings, data.now).unzip(3)
     del rows  # each flow holds its blocks in the object store
 
@@ -53,8 +53,11 @@ def train(data: History, settings: AlsSettings) -> Trained:
         users.add(summary.users)
         numbers.append(items.add(summary.items))
         summaries.append(summary)
-    if not len(users):
-        raise GemsbokError("nothing is left to train on: every event was deleted, or has faded")
+    if not any(summary.useful for summary in summaries):
+        raise GemsbokError(
+            "nothing is left to train on: every event was deleted, has no strength above 0, "
+            "or has faded under `decay` and `zero_threshold`"
+        )
     item_counts = np.zeros(len(items), np.int32)
     for summary, own in zip(summaries, numbers, strict=True):
         item_counts[own] += summary.users_per_item
@@ -100,7 +103,6 @@ def train(data: History, settings: AlsSettings) -> Trained:
         counts=(np.concatenate([summary.items_per_user for summary in summaries]), item_counts),
         index=index.collect()[0],
         typical=typical,
-        now=data.now,
     )
 
 
@@ -114,7 +116,6 @@ def pack(
     counts: tuple[Array, Array],
     index: dict[str, Array],
     typical: float,
-    now: int,
 ) -> Trained:
     """Format 1 of a generation: the arrays that `AlsModel` opens."""
     return {
@@ -132,7 +133,6 @@ def pack(
         },
         **{f"index.{name}": array for name, array in index.items()},
         "typical": np.array([typical]),
-        "time": np.array([now]),
     }
 
 
@@ -154,14 +154,19 @@ class _Factors:
         self.shared, self.gram = Shared.of(self.matrix), gram.astype(np.float32)
 
 
+def _compact(rows: pa.Table) -> pa.Table:
+    strengths, times = history.strengths_and_times(rows)
+    return pa.table(
+        {"user": rows["user"], "item": rows["item"], "strength": strengths, "time": times}
+    )
+
+
 def _prepare(rows: pa.Table, settings: AlsSettings, now: int) -> tuple[_Summary, Events, Pairs]:
     users, items = Ids(), Ids()
     user, item = users.add(rows["user"]), items.add(rows["item"])
-    strengths, times = history.strengths_and_times(rows)
+    strengths, times = rows["strength"].to_numpy(), rows["time"].to_numpy()
     starts, order = history.group(user, len(users))
-    events = history.settle(
-        Events(starts, item[order], strengths[order], times[order]), settings, now
-    )
+    events = history.settle(Events(starts, item[order], strengths[order], times[order]))
     # Ids whose events were all deleted get no number.
     kept_users = np.flatnonzero(np.diff(events.starts))
     used = np.bincount(events.others, minlength=len(items)) > 0
@@ -172,13 +177,15 @@ def _prepare(rows: pa.Table, settings: AlsSettings, now: int) -> tuple[_Summary,
         else (np.cumsum(used, dtype=np.int32) - 1)[events.others],
     )
     pairs = history.aggregate(events, settings, now)
+    known = history.known(events) if settings.zero_threshold else pairs
     summary = _Summary(
         users.take(kept_users),
         items.take(np.flatnonzero(used)),
         np.diff(events.starts),
-        np.diff(pairs.starts),
-        np.bincount(pairs.others).astype(np.int32),
+        np.diff(known.starts),
+        np.bincount(known.others).astype(np.int32),
         history.sizes(pairs.values),
+        bool((pairs.values > 0).any() if settings.implicit else len(pairs.values)),
     )
     return summary, events, pairs
 

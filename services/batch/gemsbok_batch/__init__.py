@@ -3,7 +3,7 @@
 from gemsbok.service import Context, ModelContext, Service
 from gemsbok.tasks import Trouble, keep, race
 from gemsbok_batch.archiver import Archiver
-from gemsbok_batch.compaction import compact
+from gemsbok_batch.compaction import Compactor
 from gemsbok_batch.housekeeping import keep_snapshot, pass_on_bad_control_records
 from gemsbok_batch.trainer import Trainer
 from gemsbok_schemas.records import Progress
@@ -25,7 +25,7 @@ class _Keeper:
         duties = {
             "archiving": self._archiver.run,
             "training": self._trainer.step,
-            "compaction": lambda: compact(model),
+            "compaction": Compactor(model).step,
             "snapshot": lambda: keep_snapshot(model),
             "dead letters": lambda: pass_on_bad_control_records(model),
         }

@@ -15,6 +15,7 @@ from gemsbok_schemas.records import Archived, ArchiveFile, ControlState, StoredF
 
 _INTERVAL = 1.0  # between commits of a live stream, so that files are not too small
 _COMMIT_BYTES = 48 << 20
+_COMMIT_RECORDS = 2000  # each may add a file, and the commit must fit in one record
 
 
 class Archiver:
@@ -26,6 +27,8 @@ class Archiver:
         model, control = self._model, self._model.control
         state = await control.opened()
         ledger = await asyncio.to_thread(Ledger, model.store, state, model.app.schema)
+        if ledger.damage:
+            await control.notice(ledger.damage)
         position = state.position
         async with Tail.open(
             model.bus, model.events, state.events_log or "", position - state.base
@@ -48,7 +51,7 @@ class Archiver:
                     Archived(position, end, state.resets, files, sources, rejected, clock.now())
                 )
                 position = end
-                if _size(records) < _COMMIT_BYTES and not all(entry.file for entry in entries):
+                if not _is_enough(records) and not all(entry.file for entry in entries):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(_INTERVAL):
                             await control.changed.until(self._is_awaited)
@@ -73,11 +76,11 @@ class Archiver:
     def _store(
         self, ledger: Ledger, records: list[Record]
     ) -> tuple[list[Entry], list[ArchiveFile]]:
-        entries = [ledger.admit(record) for record in records]
+        entries = [ledger.admit(record, self._model.store.read) for record in records]
         files = []
         # A whole uploaded file becomes part of the archive as it is.
         for whole, group in groupby(
-            filter(self._is_usable, entries), lambda e: e.file and not e.skip
+            (entry for entry in entries if entry.count), lambda e: e.file and not e.skip
         ):
             run = list(group)
             if whole:
@@ -95,14 +98,6 @@ class Archiver:
             )
         return entries, files
 
-    def _is_usable(self, entry: Entry) -> bool:
-        if entry.file:
-            try:
-                self._model.store.read(entry.file)
-            except Damaged as error:
-                entry.fault = str(error)
-        return entry.count > 0 and not entry.fault
-
     def _write(self, kind: str, rows: pa.Table, run: list[Entry], counts: list[int]) -> ArchiveFile:
         placed = archive.with_position(rows.combine_chunks(), [e.position for e in run], counts)
         return _described(archive.write(self._model.store, placed, kind), kind, len(rows), run)
@@ -115,15 +110,15 @@ def _described(file: StoredFile, kind: str, rows: int, run: list[Entry]) -> Arch
     )
 
 
-def _size(records: list[Record]) -> int:
-    return sum(len(record.value or b"") for record in records)
+def _is_enough(records: list[Record]) -> bool:
+    size = sum(len(record.value or b"") for record in records)
+    return size >= _COMMIT_BYTES or len(records) >= _COMMIT_RECORDS
 
 
 async def _read(tail: Tail) -> list[Record]:
     """All that is there, up to a limit."""
     records: list[Record] = []
-    size = 0
-    while size < _COMMIT_BYTES:
+    while not _is_enough(records):
         try:
             found = await tail.read(0.05 if records else 2)
         except Gap:
@@ -131,7 +126,6 @@ async def _read(tail: Tail) -> list[Record]:
                 raise
             break
         records += found
-        size += _size(found)
         if not found or (not tail.lag and len(records) > len(found)):  # the first may be stale
             break
     return records

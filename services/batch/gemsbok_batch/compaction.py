@@ -1,36 +1,61 @@
 """Merges the archive's small files, and drops those past their age."""
 
 import asyncio
+import time
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import pyarrow as pa
 
 from gemsbok import archive, clock
+from gemsbok.errors import Damaged
 from gemsbok.ledger import KEY_WINDOW, MOST_KEYS
 from gemsbok.service import ModelContext
-from gemsbok.store import Store
 from gemsbok_schemas.records import ArchiveFile, Compacted
 
 FULL = 500_000  # rows; a file this large is left alone
 FAN_IN = 16
+_MOST_FILES = 2000  # so that a commit fits in one record
 
 
-async def compact(model: ModelContext) -> None:
-    """Take one step, or wait a little if there is none to take."""
-    control, age = model.control, model.settings.max_data_age
-    files = control.state.files
-    limit = clock.millis(age) if age else None
-    if old := expired(files, limit, clock.now()):
-        await control.append(Compacted([each.file.path for each in old], []))
-        return
-    # A file goes when its newest row is old, so its rows must be of nearly one age.
-    span = min(clock.DAY, limit // 10) if limit else clock.DAY
-    for kind in sorted({each.kind for each in files}):
-        for run in mergeable(archive.files_of(files, kind), span):
-            merged = await asyncio.to_thread(merge, model.store, run)
-            await control.append(Compacted([each.file.path for each in run], [merged]))
+class Compactor:
+    def __init__(self, model: ModelContext) -> None:
+        self._model = model
+        self._damaged: dict[str, float] = {}  # and when to try it again
+
+    async def step(self) -> None:
+        """Make one change, or wait a little if there is none to make."""
+        control, age = self._model.control, self._model.settings.max_data_age
+        files = control.state.files
+        limit = clock.millis(age) if age else None
+        if old := expired(files, limit, clock.now())[:_MOST_FILES]:
+            await control.append(Compacted([each.file.path for each in old], []))
             return
-    await asyncio.sleep(2)
+        # A file goes when its newest row is old, so its rows must be of nearly one age.
+        span = min(clock.DAY, limit // 10) if limit else clock.DAY
+        for kind in sorted({each.kind for each in files}):
+            for damaged, stretch in groupby(archive.files_of(files, kind), self._is_damaged):
+                if not damaged and (run := next(mergeable(list(stretch), span), None)):
+                    merged = await asyncio.to_thread(self._merge, run)
+                    await control.append(Compacted([each.file.path for each in run], [merged]))
+                    return
+        await asyncio.sleep(2)
+
+    def _is_damaged(self, each: ArchiveFile) -> bool:
+        return time.monotonic() < self._damaged.get(each.file.path, 0)
+
+    def _merge(self, run: Sequence[ArchiveFile]) -> ArchiveFile:
+        store, parts = self._model.store, []
+        for each in run:
+            try:
+                parts.append(archive.read_placed(store, each))
+            except Damaged:
+                self._damaged[each.file.path] = time.monotonic() + 600
+                raise
+        rows, kind = pa.concat_tables(parts).combine_chunks(), run[0].kind
+        ages = min(each.oldest for each in run), max(each.newest for each in run)
+        file = archive.write(store, rows, kind)
+        return ArchiveFile(file, kind, len(rows), run[0].start, run[-1].end, *ages)
 
 
 def expired(files: Sequence[ArchiveFile], limit: int | None, now: int) -> list[ArchiveFile]:
@@ -52,7 +77,8 @@ def mergeable(files: Sequence[ArchiveFile], span: int) -> Iterator[list[ArchiveF
     run: list[ArchiveFile] = []
     rows = 0
     for each in files:
-        if run and (each.rows >= FULL or rows >= FULL or each.newest - run[0].oldest > span):
+        full = max(each.rows, rows) >= FULL or len(run) >= _MOST_FILES
+        if run and (full or each.newest - run[0].oldest > span):
             if len(run) > 1:
                 yield run
             run, rows = [], 0
@@ -64,16 +90,3 @@ def mergeable(files: Sequence[ArchiveFile], span: int) -> Iterator[list[ArchiveF
             yield run
             return
         rows -= run.pop(0).rows
-
-
-def merge(store: Store, run: Sequence[ArchiveFile]) -> ArchiveFile:
-    rows = pa.concat_tables(archive.read_placed(store, each) for each in run).combine_chunks()
-    ages = min(each.oldest for each in run), max(each.newest for each in run)
-    return ArchiveFile(
-        archive.write(store, rows, run[0].kind),
-        run[0].kind,
-        len(rows),
-        run[0].start,
-        run[-1].end,
-        *ages,
-    )

@@ -19,16 +19,14 @@ def is_due(state: ControlState, settings: ModelSettings, app: App[Any], now: int
     files = archive.files_of(state.files)
     if not settings.auto_train or not files:
         return False
-    if state.failed and now - state.failed.time < min(
-        _RETRY, clock.millis(settings.train_interval)
-    ):
-        return False
+    if state.failed and state.failed.position > files[0].start:  # not just for want of events
+        return now - state.failed.time >= _RETRY
     latest = state.generations[-1] if state.generations else None
     new = [file for file in files if not latest or file.end > latest.position]
     rows = sum(file.rows for file in files)
     if latest:
-        trained_with = app.Settings.model_construct(**json.loads(latest.settings))
-        if latest.format != app.format or trained_with != app.settings:
+        changed = json.loads(latest.settings) != json.loads(app.settings.model_dump_json())
+        if changed or latest.format != app.format:
             return True
         if now - latest.time >= clock.millis(settings.train_interval):
             return bool(new) or rows != latest.events

@@ -23,14 +23,15 @@ class Trainer:
     def __init__(self, model: ModelContext) -> None:
         self._model, self._sweeper = model, Sweeper(model)
         self._thread = ThreadPoolExecutor(1)  # its own, so that archiving never waits for one
-        self._unannounced: Built | None = None
+        self._attempted: asyncio.Task[Built] | None = None
         self.activity: str | None = None
 
     async def step(self) -> None:
         model, control = self._model, self._model.control
-        if self._unannounced:  # kept until Kafka has it, because it may have cost hours
-            await control.append(self._unannounced)
-            self._unannounced = None
+        if self._attempted:
+            # It outlives this call until Kafka has its outcome, because it may have cost hours.
+            await control.append(await asyncio.shield(self._attempted))
+            self._attempted = None
         await self._sweeper.step()
         if not model.settings.speed:
             await self._activate()
@@ -40,7 +41,7 @@ class Trainer:
         else:
             wanted = is_due(state, model.settings, model.app, clock.now())
         if wanted:
-            self._unannounced = await self._attempt(await control.sync())
+            self._attempted = asyncio.create_task(self._attempt(await control.sync()))
         else:
             await control.changed.wait(1)
 

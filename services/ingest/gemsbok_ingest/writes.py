@@ -79,13 +79,9 @@ async def _rows(packer: Packer, call: Call) -> Response:
 
     def parse() -> pa.Table:
         try:
-            rows = tables.from_bytes(body)
+            return tables.from_upload(body, schema)
         except Damaged as error:
             raise BadInput(f"the body is {error}") from error
-        if rows.schema != schema:
-            wanted = ", ".join(f"{field.name} ({field.type})" for field in schema)
-            raise BadInput(f"the columns must be {wanted}")
-        return rows.replace_schema_metadata()
 
     return await _accept(packer, call, parse, False, source, int(start))
 

@@ -8,7 +8,7 @@ from gemsbok import clock, generations
 from gemsbok.app import Arrays, Model
 from gemsbok.bus import Record, Tail
 from gemsbok.control.fold import is_kept
-from gemsbok.errors import GemsbokError, Unavailable
+from gemsbok.errors import Damaged, GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import Trouble, keep, race
 from gemsbok_schemas import codec
@@ -112,17 +112,24 @@ class Replica:
         if number is None or (state.checkpoint is None and not is_kept(state, number)):
             return View(activation.claim, position=activation.position)  # none, or reset since
         generation = generations.find(state, number)
-        try:
-            arrays = await asyncio.shield(self._map(generation))
-        except GemsbokError:
-            self._mapped.pop(number, None)
-            raise
 
-        def load() -> Model:
+        def load(arrays: Arrays) -> Model:
             model = generations.open_model(context.app, generation, arrays)
             return generations.restore(context.store, model, activation.changes)
 
-        return View(activation.claim, number, await asyncio.to_thread(load), activation.position)
+        try:
+            model = await asyncio.to_thread(load, await asyncio.shield(self._map(generation)))
+        except GemsbokError as error:
+            self._mapped.pop(number, None)
+            # Speed may not know. What a later checkpoint has replaced, though, is no loss.
+            if (
+                isinstance(error, Damaged)
+                and state.checkpoint
+                and state.checkpoint.activation == activation
+            ):
+                await context.report_damage(number, error)
+            raise
+        return View(activation.claim, number, model, activation.position)
 
     def _map(self, generation: Generation) -> asyncio.Task[Arrays]:
         if generation.number not in self._mapped:

@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import aclosing
 
-from gemsbok import clock, generations
+from gemsbok import generations
 from gemsbok.bus import Record
 from gemsbok.errors import Damaged
 from gemsbok.service import ModelContext
 from gemsbok.tasks import Signal, Trouble, keep, race
-from gemsbok_schemas.records import Command, ControlState, Generation, Progress
+from gemsbok_schemas.records import ControlState, Generation, Progress
 from gemsbok_speed.learner import Learner
 from gemsbok_speed.publisher import Publisher
 
@@ -115,10 +115,7 @@ class Worker:
                     raise
                 if checkpoint is None:
                     self._damaged.add(generation.number)
-                    await model.control.notice(
-                        f"generation {generation.number} is unusable: {error}"
-                    )
-                    await self._ask(f"repair-{generation.number}", state.position)
+                    await model.report_damage(generation.number, error)
                 checkpoint = None  # it may be the checkpoint alone, which a replay replaces
 
     async def _learn_live(self) -> None:
@@ -188,10 +185,6 @@ class Worker:
             if until <= max([asked, *(generation.position for generation in state.generations)]):
                 since = time.monotonic()
             elif until == seen or time.monotonic() - since > _BACKFILL_LONGEST:
-                await self._ask(f"backfill-{until}", until)
+                await self.model.ask_for_build(f"backfill-{until}", until)
                 asked = until
             seen = until
-
-    async def _ask(self, name: str, position: int) -> None:
-        if self.model.settings.auto_train:
-            await self.model.control.append(Command(name, "train", position, clock.now()))
