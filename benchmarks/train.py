@@ -20,7 +20,7 @@ SHAPES = {"tall": (138_000, 27_000), "wide": (500_000, 1_000_000)}
 
 
 def run(data):
-    with deployed("warm", *SHAPES, "large") as deployment:
+    with deployed("warm", *SHAPES, "longer", "larger") as deployment:
         client, seconds = deployment.client(), {}
         # Both sides are timed with their code imported and compiled.
         load(client, "warm", 200_000, 5000, 5000)
@@ -35,14 +35,16 @@ def run(data):
             yield cost(case, "pandas + implicit", seconds[name], theirs, "s", 2)
             client.reset(name)
 
-        shape = [10 * side for side in SHAPES["tall"]]
-        load(client, "large", 10 * EVENTS, *shape)
-        with memory_watched() as used:
-            large = timed(client.train, "large")
-        case = f"100M events, {shape[0]:,} users, {shape[1]:,} items"
-        yield cost(case, "12 × ours on a tenth of each", large, 12 * seconds["tall"], "s", 1)
-        total = psutil.virtual_memory().total / 2**30
-        yield cost("100M events, peak memory in use", "this machine", max(used), total, "GiB", 1)
+        total, limit = psutil.virtual_memory().total / 2**30, 12 * seconds["tall"]
+        users, items = SHAPES["tall"]
+        for name, shape in {"longer": (users, items), "larger": (10 * users, 10 * items)}.items():
+            load(client, name, 10 * EVENTS, *shape)
+            with memory_watched() as used:
+                large = timed(client.train, name)
+            case = f"100M events, {shape[0]:,} users, {shape[1]:,} items"
+            yield cost(case, "12 × our first case", large, limit, "s", 1)
+            yield cost(f"{case}, memory in use", "this machine", max(used), total, "GiB", 1)
+            client.reset(name)
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,9 @@ CHECKPOINTS = "checkpoints"
 
 
 def save(store: Store, trained: Trained) -> list[StoredArray]:
-    return [
-        _save(store, name, [value] if isinstance(value, np.ndarray) else value)
-        for name, value in trained.items()
-    ]
+    pieces = ([value] if isinstance(value, np.ndarray) else value for value in trained.values())
+    with ThreadPoolExecutor(4) as writers:  # each spends much of its time waiting for the store
+        return list(writers.map(partial(_save, store), trained, pieces))
 
 
 def _save(store: Store, name: str, pieces: Iterable[Array]) -> StoredArray:

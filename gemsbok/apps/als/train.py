@@ -23,7 +23,7 @@ from gemsbok.ids import Ids, hashes
 
 Array = NDArray[Any]
 _ONE_BLOCK = 50_000  # events
-_BLOCK = 3_000_000
+_BLOCK = 6_000_000
 _ROW_COST = 8  # solving a row costs about as much as this many of its pairs
 
 
