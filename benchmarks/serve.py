@@ -65,7 +65,7 @@ def served(make):
             httpx.get(f"{url}/recommend/user-0", timeout=300, trust_env=False).raise_for_status()
             yield url
         finally:
-            process.kill()
+            process.terminate()
             process.join()
 
 
