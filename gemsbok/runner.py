@@ -18,11 +18,13 @@ from starlette.middleware.cors import CORSMiddleware
 
 from gemsbok import status
 from gemsbok.errors import BadSettings, Unavailable, unknown
+from gemsbok.folder import is_loopback
 from gemsbok.http.admin import deployment_app, model_endpoints
 from gemsbok.http.endpoints import Router
 from gemsbok.http.front import Front
 from gemsbok.http.guard import Guard
 from gemsbok.http.protocol import Protocol
+from gemsbok.launch.ports import listen_on
 from gemsbok.service import Context, Service
 from gemsbok.settings import Settings
 from gemsbok.tasks import race
@@ -40,8 +42,10 @@ def run(settings: Settings, names: Sequence[str], fd: int | None, listen: bool) 
     listener = None
     if fd is not None:
         listener = socket.socket(fileno=fd)
+        if not settings.keys and not is_loopback(host := listener.getsockname()[0]):
+            raise BadSettings(f"listening on {host} needs API keys: add a [keys.NAME] table")
     elif listen or any(kind.listens for kind in kinds.values()):
-        listener = _bind(settings)
+        listener = listen_on(settings.http.host, settings.http.port)
     code = 0
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         try:
@@ -54,15 +58,6 @@ def run(settings: Settings, names: Sequence[str], fd: int | None, listen: bool) 
             code = 1
         sys.stdout.flush()
         os._exit(code)  # a thread may be in a long build, and a kill loses nothing
-
-
-def _bind(settings: Settings) -> socket.socket:
-    host, port = settings.http.host, settings.http.port
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise BadSettings(f"cannot listen on {host}:{port} ({error}); use --port") from error
 
 
 async def _run(

@@ -18,6 +18,7 @@ from gemsbok import folder
 from gemsbok.client import Client
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.launch.broker import Broker
+from gemsbok.launch.ports import listen_on
 from gemsbok.launch.ray_head import RayHead
 from gemsbok.launch.supervisor import Child, Supervisor
 from gemsbok.settings import Settings, config_file
@@ -85,7 +86,8 @@ def running(
     with ExitStack() as stack:
         stack.enter_context(_interruptible())
         lock = stack.enter_context(_locked(data))
-        listener = stack.enter_context(_listen(settings.http.host, settings.http.port))
+        # The socket outlives the workers, so a request that comes during a restart just waits.
+        listener = stack.enter_context(listen_on(settings.http.host, settings.http.port))
         folder.secret(data, folder.ADMIN_KEY)
         stack.callback((data / PIDS).unlink, missing_ok=True)
         supervisor = stack.enter_context(
@@ -181,21 +183,6 @@ def _locked(data: Path) -> Iterator[int]:
                     ) from None
                 time.sleep(0.1)
         yield file.fileno()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    """The socket outlives the workers, so a request that comes during a restart just waits."""
-    host = host.strip("[]")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise BadSettings(
-            f"cannot listen on {host} port {port} ({cause}); choose another --port or http.host"
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _url(listener: socket.socket) -> str:
