@@ -21,13 +21,6 @@ DEFAULT_URL = "http://127.0.0.1:8080"
 _PIECE = 1 << 20
 
 
-def _text_of(path: Path) -> str | None:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return None
-
-
 class Client:
     """`url` and `key` default to `GEMSBOK_URL` and `GEMSBOK_KEY`, then to the data folder's.
 
@@ -43,7 +36,10 @@ class Client:
     ) -> None:
         directory = directory or Path(os.environ.get("GEMSBOK_DIR") or folder.DEFAULT_DIR)
         self.url = (
-            url or os.environ.get("GEMSBOK_URL") or _text_of(directory / folder.URL) or DEFAULT_URL
+            url
+            or os.environ.get("GEMSBOK_URL")
+            or folder.read(directory, folder.URL)
+            or DEFAULT_URL
         )
         parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -51,7 +47,7 @@ class Client:
         local = folder.is_loopback(parts.hostname)
         key = key or os.environ.get("GEMSBOK_KEY")
         if not key and local:  # the folder's key never leaves this machine
-            key = _text_of(directory / folder.ADMIN_KEY)
+            key = folder.read(directory, folder.ADMIN_KEY)
         self._patience = patience
         self._reached = False
         self._http = httpx.Client(

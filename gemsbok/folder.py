@@ -9,6 +9,7 @@ DEFAULT_DIR = Path("gemsbok-data")
 ADMIN_KEY = "admin.key"
 URL = "url"
 KAFKA = "kafka.servers"
+CONFIG = "config.path"
 
 
 def is_loopback(host: str) -> bool:
@@ -16,6 +17,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def read(folder: Path, name: str) -> str | None:
+    try:
+        return (folder / name).read_text().strip() or None
+    except OSError:
+        return None
 
 
 def secret(folder: Path, name: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -23,11 +24,28 @@ from gemsbok.errors import BadSettings, unknown
 from gemsbok.folder import DEFAULT_DIR, is_loopback
 
 Scope = Literal["query", "inspect", "write", "jobs", "code", "admin"]
-Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$")]
 M = TypeVar("M", bound=BaseModel)
 
 _CLIENT_VARIABLES = ("URL", "KEY", "CONFIG")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+Name = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9][a-z0-9_-]{0,62}", "a name is up to 63 lower-case letters, digits, _ and -"
+    ),
+]
+Digest = Annotated[str, _matching("[0-9a-f]{64}", "give the 64 digits that sha256sum prints")]
 
 
 def _duration(value: object) -> object:
@@ -108,7 +126,7 @@ class Telemetry(Section):
 
 
 class Key(Section):
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    sha256: Digest
     tenant: Name = "default"
     scopes: list[Scope] = ["query"]
     models: list[str] | None = None
@@ -175,7 +193,7 @@ def validated(section: type[M], given: dict[str, Any], *place: str) -> M:
     except ValidationError as error:
         faults = []
         for fault in error.errors():
-            where = ".".join(map(str, (*place, *fault["loc"]))) or "settings"
+            where = ".".join(map(str, (*place, *fault["loc"]))).removesuffix(".[key]") or "settings"
             faults.append(f"{where}: {fault['msg'].removeprefix('Value error, ')}")
         raise BadSettings("; ".join(faults)) from None
     except ValueError as error:

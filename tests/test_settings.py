@@ -66,7 +66,7 @@ def test_ratings_have_their_own_defaults(load):
         ("[models.a]\nrank = 0", {}, "models.a.rank"),
         ("[models.a]\ntrain_interval = 'often'", {}, '"6h"'),
         ("[models.a]\nmax_data_age = 90", {}, '"90d"'),
-        ('[models."../a"]', {}, "pattern"),
+        ('[models."../a"]', {}, "models.../a: a name is up to 63 lower-case"),
         ("[http]\nhost = '0.0.0.0'", {}, "needs API keys"),
         ("[kafka]\nnames = '{name}'", {}, "must contain {model}"),
         ("[http", {}, "cannot read"),

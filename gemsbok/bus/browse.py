@@ -29,8 +29,8 @@ async def browse(
     model = model or next(iter(settings.models))
     topic = settings.kafka_name(model if kinds[short].per_model else None, short)
     kafka = settings.kafka
-    if not kafka.servers and (address := settings.dir / folder.KAFKA).exists():
-        kafka = kafka.model_copy(update={"servers": address.read_text().strip()})
+    if not kafka.servers:
+        kafka = kafka.model_copy(update={"servers": folder.read(settings.dir, folder.KAFKA)})
     async with consumer(client_options(kafka), auto_offset_reset="earliest") as client:
         async with promptly():
             if not (found := await identity.describe(client._client, [topic])):

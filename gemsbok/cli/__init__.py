@@ -1,6 +1,7 @@
 """The `gemsbok` command. Commands import what they need when they run, so `--help` is instant."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -11,13 +12,29 @@ from gemsbok.cli.tail import tail
 from gemsbok.errors import GemsbokError
 
 app = typer.Typer(
-    help="Self-hosted real-time machine learning on Kafka.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for command in (demo, up, run, ingest, train, status, tail, reset):
     app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"gemsbok {version('gemsbok')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Self-hosted real-time machine learning on Kafka."""
 
 
 def main() -> None:

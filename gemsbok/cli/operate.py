@@ -47,13 +47,17 @@ def reset(
 
 
 def status(
+    model: Annotated[str | None, typer.Option("--model", help="Show this model alone.")] = None,
     directory: Dir = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Show the services, and each model's events, generation and lag."""
     from gemsbok.client import Client
 
-    found = Client(directory=directory, patience=5).status()
+    client = Client(directory=directory, patience=5)
+    found = client.status()
+    if model is not None:
+        found["models"] = {model: found["models"][client.model(model)["name"]]}
     sys.stdout.write(json.dumps(found, indent=2) + "\n" if as_json else _described(found))
 
 
@@ -70,7 +74,7 @@ def _described(found: dict[str, Any]) -> str:
                 generation = "{number}, from {events:,} events, built {time}".format(**kept)
         lag = ", ".join(f"{k} {v:,}" for k, v in model["lag"].items() if v is not None)
         rows = [
-            ("archived", f"{model['archived']:,} events"),
+            ("archived", f"{model['archived']:,} event" + "s" * (model["archived"] != 1)),
             ("generation", generation),
             ("dead letters", f"{model['dead_letters']:,}"),
             ("lag, records", lag),

@@ -1,6 +1,7 @@
 """`gemsbok tail`."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -23,10 +24,14 @@ def tail(
     import asyncio
     import sys
 
+    from gemsbok import folder
     from gemsbok.bus.browse import browse
+    from gemsbok.settings import config_file
 
     async def show() -> None:
         settings = settings_from(config, directory)
+        if not config_file(config) and (used := folder.read(settings.dir, folder.CONFIG)):
+            settings = settings_from(Path(used), settings.dir)  # the file that `up` was given
         async for line in browse(settings, model, topic, None if everything else last, follow):
             sys.stdout.buffer.write(line + b"\n")
             sys.stdout.buffer.flush()

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemsbok import folder
+from gemsbok.app import create_app
 from gemsbok.client import Client
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.launch.broker import Broker
@@ -82,6 +83,8 @@ def running(
     The services load their own settings, from `config` and from this process's variables with
     `env` laid over them. Of `settings` they are told the folder, the port, Kafka and Ray.
     """
+    for name, model in settings.models.items():
+        create_app(name, model)  # a mistake in its settings is refused here, once
     data = settings.dir.absolute()
     with ExitStack() as stack:
         stack.enter_context(_interruptible())
@@ -116,6 +119,7 @@ def running(
 
         deployment = Deployment(_url(listener), kafka, data, supervisor)
         _publish(data / folder.KAFKA, kafka)
+        _publish(data / folder.CONFIG, str(path or ""))
         _publish(data / folder.URL, deployment.url)
         _wait_until_serving(deployment)
         yield deployment

@@ -46,6 +46,23 @@ def test_mistakes_name_their_fix(site):
     assert "the nearest is 'speed'" in site.command("run", "sped", check=False).stderr
 
 
+def test_the_data_folder_is_all_that_commands_need(site, tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "gemsbok", *arguments, "--dir", site.settings.dir]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path))
+
+    assert run("tail", "heartbeats", "-n", "1")["type"] == "Heartbeat"
+    assert list(run("status", "--json", "--model", "words")["models"]) == ["words"]
+
+
+def test_up_refuses_an_apps_bad_setting_before_it_starts_anything(tmp_path):
+    (tmp_path / "gemsbok.toml").write_text("[models.shop]\nrnak = 3")
+    command = [sys.executable, "-m", "gemsbok", "up", "--port", "0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr == "gemsbok: models.shop: unknown key 'rnak'; the nearest is 'rank'\n"
+    assert not (tmp_path / "gemsbok-data").exists()
+
+
 def test_help_loads_nothing_heavy():
     code = "import sys, gemsbok.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

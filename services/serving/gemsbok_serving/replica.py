@@ -41,7 +41,9 @@ class Replica:
             return "the model is loading; see `gemsbok status`"
         if state.failed:
             return f"there is no model yet, and the last build failed: {state.failed.failure}"
-        return "there is no model yet: send events, then run `gemsbok train`"
+        return (
+            f"there is no model yet: send events, then run `gemsbok train --model {context.name}`"
+        )
 
     def progress(self) -> Progress:
         view = self._view
