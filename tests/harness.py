@@ -57,13 +57,18 @@ def taste_groups(users=40, groups=4, size=6):
 
 
 @contextmanager
-def deployed(folder, models, kafka=None, ray=None, more=""):
+def deployed(folder, models, kafka=None, ray=None, more="", name=None):
     """`gemsbok up` in `folder`; on its own broker or Ray unless the shared ones are given."""
     config = folder / "gemsbok.toml"
     if not config.exists():
-        lines = [f'deployment = "t{secrets.token_hex(3)}"', more, "[kafka]", "input_partitions = 2"]
-        for name, settings in models.items():
-            lines.append(f"[models.{name}]")
+        lines = [
+            f'deployment = "{name or secrets.token_hex(4)}"',
+            more,
+            "[kafka]",
+            "input_partitions = 2",
+        ]
+        for model, settings in models.items():
+            lines.append(f"[models.{model}]")
             lines += [
                 f"{k} = {json.dumps(v)}" for k, v in ({"auto_train": False} | settings).items()
             ]
