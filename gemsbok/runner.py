@@ -71,6 +71,7 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     server = _server(context, list(services.values())) if listener else None
     gc.freeze()  # or each full collection walks every imported module, pausing requests
+    gc.set_threshold(50_000)  # a fetch makes tens of thousands of objects, none in a cycle
 
     async def until_stopped() -> None:
         if server is None or listener is None:

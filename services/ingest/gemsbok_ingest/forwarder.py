@@ -163,6 +163,9 @@ def _decode(app: App[Any], records: list[Record]) -> tuple[pa.Table, dict[int, s
 
 def _runs(source: str, records: list[Record], bad: dict[int, str]) -> Iterator[Request]:
     """A request for each unbroken run of good offsets, or of bad ones."""
+    if not bad and records[-1].offset - records[0].offset == len(records) - 1:
+        yield Request(len(records), None, source, records[0].offset)
+        return
     for (_, is_bad), run in groupby(
         enumerate(records), lambda e: (e[1].offset - e[0], e[1].offset in bad)
     ):
