@@ -32,6 +32,14 @@ class Signal:
         while not condition():
             await self._event.wait()
 
+    async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
+        """As `until`, but give up after `seconds`. Says whether the condition came true."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.until(condition)
+                return True
+        return False
+
 
 class Trouble:
     """Remembers a failure for as long as it would recur if its cause were still there."""

@@ -4,14 +4,12 @@ It also counts how often each word occurs, which shows at once if a line was cou
 """
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from gemsbok.app import App, Arrays, History, Model, Tables, Trained
+from gemsbok.app import App, Array, Arrays, History, Model, Tables, Trained
 from gemsbok.clock import Clock
 from gemsbok.dataflow import by_hash
 from gemsbok.errors import BadInput, BadRow, UnknownId
@@ -22,7 +20,6 @@ from gemsbok.replies import NUMBER, TALLY
 from gemsbok.routes import Ask, Query, Write
 from gemsbok.settings import Section
 
-Array = NDArray[Any]
 MOST_WORDS = 1000  # on one line, whose pairs grow with the square
 _PAIRS_AT_ONCE = 2_000_000
 _NO_PAIRS = np.zeros(0, np.uint64)

@@ -120,3 +120,8 @@ class Control:
     async def events_end(self) -> int:
         """The position after everything that has been acknowledged."""
         return (await self.opened()).base + await self._bus.end(self._events_topic)
+
+    async def archived_within(self, seconds: float) -> bool:
+        """Wait until all that has been acknowledged is archived, and say whether it is."""
+        end = await self.events_end()
+        return await self.changed.within(seconds, lambda: self.state.position >= end)

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import socket
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ from typing import Any
 from gemsbok.client import Client
 from gemsbok.demo import shop
 from gemsbok.errors import GemsbokError
+from gemsbok.launch.ports import is_free
 from gemsbok.launch.up import Deployment, running
 from gemsbok.settings import Http, load_settings
 
@@ -39,11 +39,7 @@ def tour(port: int | None) -> None:
 
 
 def _usual_port() -> int:
-    try:
-        socket.create_server((Http().host, Http().port)).close()
-    except OSError:
-        return 0
-    return Http().port
+    return Http().port if is_free(Http().port) else 0
 
 
 def _say(text: str) -> None:

@@ -1,17 +1,13 @@
 """How many items each user knows, and how many users each item has."""
 
 import threading
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gemsbok.app import Arrays
+from gemsbok.app import Array, Arrays
 from gemsbok.apps.als import history
 from gemsbok.apps.als.journal import Journal
 from gemsbok.growing import with_room
-
-Array = NDArray[Any]
 
 
 class Counts:

@@ -14,7 +14,7 @@ from gemsbok.clock import DAY
 from gemsbok.kernels import kernel, reads, typed
 
 Array = NDArray[Any]
-_EVENTS = reads("int64"), reads("int32"), reads("float32"), reads("int64")
+EVENT_TYPES = reads("int64"), reads("int32"), reads("float32"), reads("int64")
 _LARGEST = 1e37
 
 
@@ -80,7 +80,7 @@ def _cleared(table: Array, entries: int) -> tuple[Array, int]:
     return table, size - 1
 
 
-@typed(*_EVENTS)
+@typed(*EVENT_TYPES)
 def _settle(starts: Array, others: Array, strengths: Array, times: Array) -> tuple[Array, Array]:
     kept, new_starts = np.empty(len(others), np.int64), np.zeros(len(starts), np.int64)
     table, size = np.zeros(0, np.int64), 0
@@ -117,7 +117,7 @@ def settle(events: Events) -> Events:
     return Events(starts, events.others[kept], events.strengths[kept], events.times[kept])
 
 
-@typed(*_EVENTS, "int64", "float64", "float64", "boolean")
+@typed(*EVENT_TYPES, "int64", "float64", "float64", "boolean")
 def _aggregate(
     starts: Array,
     others: Array,

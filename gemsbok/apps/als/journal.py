@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gemsbok.apps.als.history import Events
+from gemsbok.apps.als.history import EVENT_TYPES, Events
 from gemsbok.growing import with_room
 from gemsbok.kernels import reads, typed, writes
 
 Array = NDArray[Any]
-_EVENTS = reads("int64"), reads("int32"), reads("float32"), reads("int64")
 _LOT = 500_000
 NO_EVENTS = Events(np.zeros(1, np.int64), *(np.zeros(0, kind) for kind in ("i4", "f4", "i8")))
 
@@ -22,7 +21,7 @@ def _link(newest: Array, previous: Array, rows: Array, size: int) -> None:
         newest[rows[at]] = size + at + 1
 
 
-@typed(*_EVENTS, *_EVENTS, reads("int32"), reads("int64"), "int64")
+@typed(*EVENT_TYPES, *EVENT_TYPES, reads("int32"), reads("int64"), "int64")
 def _gather(
     starts: Array,
     others: Array,

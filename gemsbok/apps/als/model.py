@@ -1,13 +1,11 @@
 """A recommender's generation with its live changes."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gemsbok.app import Arrays, Model, Tables
+from gemsbok.app import Array, Arrays, Model, Tables
 from gemsbok.apps.als import history, solver, topn
 from gemsbok.apps.als.counts import Counts
 from gemsbok.apps.als.history import Events, Pairs
@@ -16,8 +14,6 @@ from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.apps.als.vectors import Vectors
 from gemsbok.clock import Clock
 from gemsbok.ids import Ids
-
-Array = NDArray[Any]
 
 
 class Side:

@@ -6,13 +6,12 @@ at a time, each block against the whole of the other side.
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gemsbok.app import History, Trained
+from gemsbok.app import Array, History, Trained
 from gemsbok.apps.als import history, solver, topn
 from gemsbok.apps.als.history import Events, Pairs
 from gemsbok.apps.als.loss import Loss
@@ -21,7 +20,6 @@ from gemsbok.dataflow import Flow, Shared, by_hash, by_range
 from gemsbok.errors import GemsbokError
 from gemsbok.ids import Ids, hashes
 
-Array = NDArray[Any]
 _ONE_BLOCK = 50_000  # events
 _BLOCK = 6_000_000
 _ROW_COST = 8  # solving a row costs about as much as this many of its pairs

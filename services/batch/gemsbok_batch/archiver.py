@@ -1,7 +1,6 @@
 """Copies the events topic to the store, without its repeats."""
 
 import asyncio
-from contextlib import suppress
 from itertools import groupby
 
 import pyarrow as pa
@@ -52,9 +51,7 @@ class Archiver:
                 )
                 position = end
                 if not _is_enough(records) and not all(entry.file for entry in entries):
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_INTERVAL):
-                            await control.changed.until(self._is_awaited)
+                    await control.changed.within(_INTERVAL, self._is_awaited)
 
     def _is_awaited(self) -> bool:
         state = self._model.control.state

@@ -68,13 +68,8 @@ class Sweeper:
             return
         self._due = now + self._grace / 5
         # An upload is referred to by the events topic alone until it is archived.
-        end = await control.events_end()
-        try:
-            async with asyncio.timeout(3):
-                await control.changed.until(lambda: control.state.position >= end)
-        except TimeoutError:
-            return
-        await asyncio.to_thread(self._sweep, referenced(await control.snapshot()), now)
+        if await control.archived_within(3):
+            await asyncio.to_thread(self._sweep, referenced(await control.snapshot()), now)
 
     def _sweep(self, wanted: set[str], now: float) -> None:
         store = self._model.store

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
@@ -123,8 +122,6 @@ def _source_name(source: str) -> str:
 async def _source(model: ModelContext, call: Call) -> Response:
     """How many rows of a source the archive has"""
     name, control = _source_name(call.arguments[0]), model.control
-    end = await control.events_end()
-    with suppress(TimeoutError):  # too low an answer is safe: what is sent again is dropped
-        async with asyncio.timeout(_ARCHIVE_PATIENCE):
-            await control.changed.until(lambda: control.state.position >= end)
+    # Too low an answer is safe: what is sent again is dropped.
+    await control.archived_within(_ARCHIVE_PATIENCE)
     return 200, JSON, orjson.dumps({"rows": control.state.sources.get(name, 0)})
