@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tomlkit
 
 from benchmarks import generate
 from gemsbok.launch.up import running
@@ -19,13 +20,15 @@ CHUNK = 1_000_000
 
 
 @contextmanager
-def deployed(*models):
-    """`gemsbok up` in a new folder, with default recommenders that train only when asked."""
+def deployed(*recommenders, **others):
+    """`gemsbok up` in a new folder. Its models train only when asked; `others` have settings."""
     for name in [n for n in os.environ if n.startswith("GEMSBOK_") and n != "GEMSBOK_KAFKA__JARS"]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="gemsbok-benchmark-") as folder:
         config = Path(folder, "gemsbok.toml")
-        config.write_text("".join(f"[models.{name}]\nauto_train = false\n" for name in models))
+        models = {name: {} for name in recommenders} | others
+        quiet = {name: {"auto_train": False} | own for name, own in models.items()}
+        config.write_text(tomlkit.dumps({"models": quiet}))
         settings = load_settings(config).model_copy(
             update={"dir": Path(folder), "http": Http(port=0)}
         )

@@ -1,19 +1,20 @@
 """What an app is. Services know no algorithm, and apps know no Kafka."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from importlib.metadata import entry_points
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
+import numpy as np
+import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gemsbok import tables
 from gemsbok.clock import Clock
 from gemsbok.dataflow import Flow
-from gemsbok.errors import BadSettings, unknown
 from gemsbok.routes import Query, Write
-from gemsbok.settings import ModelSettings, Section, validated
+from gemsbok.settings import Section
 from gemsbok_schemas import arrow_schema
 
 Array = NDArray[Any]
@@ -43,7 +44,7 @@ class Model(ABC):
 
 
 class Reader(Protocol):
-    def __call__(self, columns: Sequence[str]) -> Flow: ...
+    def __call__(self, columns: Sequence[str] | None = None) -> Flow: ...
 
 
 @dataclass(frozen=True)
@@ -55,24 +56,51 @@ class History:
     now: int
 
 
+@dataclass(frozen=True)
+class Score:
+    """How well a model does on rows that it has not seen. Only like measures are compared."""
+
+    measure: str  # such as "accuracy of income"
+    value: float
+    baseline: float  # the same measure of a trivial model
+    error: float = 0  # the standard error of `value`
+    lower_is_better: bool = False
+    others: Mapping[str, float] = field(default_factory=dict)  # recorded, and not compared
+
+
+class Unsettled(Exception):
+    """Raised by a write that has to wait until something is inferred from a model's first rows.
+
+    The first proposal to reach Kafka becomes `App.inferred`, and the write is tried again.
+    """
+
+    def __init__(self, proposal: str) -> None:
+        super().__init__(proposal)
+        self.proposal = proposal
+
+
 class App(ABC, Generic[S]):
-    Settings: type[S]
-    record: ClassVar[str]  # the Avro record on its input topic, whose fields are its columns
-    reads: ClassVar[str]  # how `gemsbok ingest` reads a file for it: "events" or "lines"
+    """Subclass it through `EventApp`, `LineApp` or `TableApp`, which say what its rows are."""
+
+    Settings: type[S] = Section  # type: ignore[assignment]
+    record: ClassVar[str]  # the Avro record on its input topic
+    reads: ClassVar[str]  # how `gemsbok ingest` reads a file for it: "events", "lines" or "rows"
+    timed: ClassVar[bool] = False  # whether it is tested on the latest rows, or on random ones
     format: ClassVar[int] = 1  # raise it when `load` can no longer read older generations
+    live: ClassVar[frozenset[str]] = frozenset()  # settings that take effect without a build
     writes: ClassVar[Sequence[Write]] = ()
     queries: ClassVar[Sequence[Query]] = ()
+    exports: ClassVar[Mapping[str, Callable[[Any], bytes]]] = {}  # file name: model → content
+    inferred: str | None = None
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
 
-    @property
-    def schema(self) -> pa.Schema:
-        return arrow_schema(self.record)
-
-    @abstractmethod
-    def check(self, rows: pa.Table) -> None:
-        """Before rows are written: raise `BadRow` for the first that is unfit."""
+    def using(self, settings: S, inferred: str | None) -> Self:
+        """The same app under other settings."""
+        other = type(self)(settings)
+        other.inferred = inferred
+        return other
 
     @abstractmethod
     def train(self, history: History) -> Trained:
@@ -82,6 +110,13 @@ class App(ABC, Generic[S]):
     def load(self, arrays: Arrays, clock: Clock) -> Model:
         """Open a generation's read-only arrays, and leave nothing for a query to compile."""
 
+    def score(self, model: Any, test: pa.Table) -> Score | None:
+        """In batch: judge a candidate, or return None if these rows cannot."""
+        return None
+
+    def check(self, rows: pa.Table) -> None:
+        """Before rows are written: raise `BadRow` for the first that is unfit."""
+
     def urgent(self, rows: pa.Table) -> pa.Table:
         """Those rows of a backfill that may not wait for the next build."""
         return rows.slice(0, 0)
@@ -89,16 +124,41 @@ class App(ABC, Generic[S]):
     def warm(self) -> None:
         """At start: compile whatever `load` will need."""
 
+    def about(self) -> dict[str, Any]:
+        """What it adds to the answer of `GET /model`."""
+        return {}
 
-def create_app(name: str, model: ModelSettings) -> App[Any]:
-    """The app that a model's settings name, with its own settings checked."""
-    found = entry_points(group="gemsbok.apps")
-    if model.app not in found.names:
-        raise BadSettings(f"models.{name}.app: {unknown('app', model.app, found.names)}")
-    kind: type[App[Any]] = found[model.app].load()
-    own, known = model.model_extra or {}, kind.Settings.model_fields
-    for key in sorted(own.keys() - known.keys()):
-        raise BadSettings(
-            f"models.{name}: {unknown('key', key, [*known, *ModelSettings.model_fields])}"
-        )
-    return kind(validated(kind.Settings, own, "models", name))
+    # The rest is how rows of its kind arrive. Each has a column `time`, null for the present.
+
+    def fits(self, schema: pa.Schema) -> bool:
+        """Whether stored rows with this schema are of its kind."""
+        return bool(schema == arrow_schema(self.record))
+
+    def from_upload(self, data: pa.Buffer) -> pa.Table:
+        """Rows from an Arrow stream."""
+        return tables.from_upload(data, arrow_schema(self.record))
+
+    def from_records(self, records: Sequence[Mapping[str, Any]]) -> pa.Table:
+        """A row for each Avro `record` on the input topic, or `BadRow`."""
+        return pa.Table.from_pylist(list(records), arrow_schema(self.record))
+
+    @abstractmethod
+    def fields(self) -> Sequence[str] | None:
+        """The keys that `from_objects` takes, or None while any will do."""
+
+    @abstractmethod
+    def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> pa.Table:
+        """A row for each JSON or Avro object on a foreign topic, or `BadRow`."""
+
+    @abstractmethod
+    def from_lines(self, lines: Sequence[str]) -> pa.Table:
+        """A row for each line of text on a foreign topic, as Oryx writes them, or `BadRow`."""
+
+
+def packed(value: Any) -> Array:
+    """Anything that JSON can hold, as an array of a generation."""
+    return np.frombuffer(orjson.dumps(value), np.uint8)
+
+
+def unpacked(array: Array) -> Any:
+    return orjson.loads(array.tobytes())

@@ -41,6 +41,12 @@ def read(store: Store, file: StoredFile, columns: Sequence[str] | None = None) -
     return parquet.read(columns, use_threads=False).replace_schema_metadata()
 
 
+def read_rows(store: Store, file: StoredFile, columns: Sequence[str] | None) -> pa.Table:
+    """As the app wrote them."""
+    rows = read(store, file, columns)
+    return rows.drop_columns(POSITION) if POSITION in rows.column_names else rows
+
+
 def with_position(rows: pa.Table, positions: Sequence[int], counts: Sequence[int]) -> pa.Table:
     return rows.append_column(POSITION, pa.array(np.repeat(np.array(positions, np.int64), counts)))
 

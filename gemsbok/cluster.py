@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gemsbok import folder
+from gemsbok import folder, plugins
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.settings import Settings
 
@@ -64,6 +64,8 @@ def connect(settings: Settings) -> None:
 
         if not ray.is_initialized():
             _join(address)
+        for module in plugins.uninstalled():
+            ray.cloudpickle.register_pickle_by_value(module)
 
 
 def _join(address: str) -> None:

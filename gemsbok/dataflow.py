@@ -9,6 +9,8 @@ it is exchanged. Ray retries a task whose worker dies, so steps must not mind ru
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -21,6 +23,26 @@ from gemsbok.errors import GemsbokError
 
 Partitioner = Callable[[pa.Table, int], NDArray[Any]]
 _CACHED_ROWS = 32_768  # few enough to be reordered inside the processor's cache
+_here = ContextVar("here", default=False)
+
+
+@contextmanager
+def in_process() -> Iterator[None]:
+    """Run this thread's flows in the thread itself, with no Ray: for tests and small inputs."""
+    token = _here.set(True)
+    try:
+        yield
+    finally:
+        _here.reset(token)
+
+
+def workers() -> int:
+    """How many tasks can run at once."""
+    if _here.get():
+        return 1
+    import ray
+
+    return max(1, int(ray.cluster_resources().get("CPU", 1)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,8 @@ class Shared:
 
     @classmethod
     def of(cls, value: Any) -> "Shared":
+        if _here.get():
+            return cls(value)
         import ray
 
         return cls(ray.put(value))
@@ -59,6 +83,10 @@ class Flow:
     def __len__(self) -> int:
         return len(self._blocks)
 
+    def only(self, numbers: Iterable[int]) -> "Flow":
+        """These of its blocks."""
+        return Flow(self._blocks[number] for number in numbers)
+
     def map(self, function: Callable[..., Any], *more: Any) -> "Flow":
         """`function(block, *more)` for each block. A `Flow` in `more` gives its matching block."""
         columns = [m._blocks if isinstance(m, Flow) else [m] * len(self) for m in more]
@@ -83,15 +111,8 @@ class Flow:
 
     def __iter__(self) -> Iterator[Any]:
         """The blocks' values, one at a time."""
-        import ray
-
         for block in self.run()._blocks:
-            try:
-                yield ray.get(block.ref) if isinstance(block, Shared) else block
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from error
-            except ray.exceptions.RayError as error:
-                raise GemsbokError(f"Ray failed: {str(error).strip().splitlines()[0]}") from error
+            yield _fetch(block.ref) if isinstance(block, Shared) else block
 
     def collect(self) -> list[Any]:
         return list(self)
@@ -149,8 +170,24 @@ def _start(step: _Step, results: int) -> list[Shared]:
         return node
 
     plan = detach(step)
-    started = _task().options(num_returns=results).remote(plan, *refs)
+    if _here.get():
+        started = _evaluate(plan, *refs)
+    else:
+        started = _task().options(num_returns=results).remote(plan, *refs)
     return [Shared(ref) for ref in (started if results > 1 else [started])]
+
+
+def _fetch(ref: Any) -> Any:
+    if _here.get():
+        return ref
+    import ray
+
+    try:
+        return ray.get(ref)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise GemsbokError(f"Ray failed: {str(error).strip().splitlines()[0]}") from error
 
 
 def _evaluate(node: Any, *inputs: Any) -> Any:

@@ -11,7 +11,10 @@ import numpy as np
 from gemsbok import tables
 from gemsbok.app import App, Array, Arrays, Model, Tables, Trained
 from gemsbok.clock import now
-from gemsbok.errors import Damaged
+from gemsbok.control import lineup
+from gemsbok.errors import BadSettings, Damaged
+from gemsbok.settings import validated
+from gemsbok.settings.selection import Selection
 from gemsbok.store import Store
 from gemsbok_schemas import codec
 from gemsbok_schemas.records import Changes, ControlState, Generation, StoredArray, StoredFile
@@ -57,18 +60,53 @@ def map_arrays(store: Store, generation: Generation) -> Arrays:
     }
 
 
-def open_model(app: App[Any], generation: Generation, arrays: Arrays) -> Model:
-    """A model under the settings that it was trained with, whatever they are now."""
+def asked(app: App[Any], selection: Selection) -> str:
+    """All that a build depends on, besides its rows."""
+    return json.dumps(
+        {
+            "app": type(app).__qualname__,
+            "settings": app.settings.model_dump(mode="json", exclude=set(app.live)),
+            "selection": selection.model_dump(mode="json", exclude={"parallelism"}),
+        }
+    )
+
+
+def is_as_asked(app: App[Any], selection: Selection, generation: Generation) -> bool:
+    """Whether a build would now be made as this one was. A key that is new has its default."""
+    then = json.loads(generation.asked or "{}")
+    try:
+        trained_as(app, generation)
+        old = _under(app, then.get("settings") or json.loads(generation.settings))
+        return asked(old, validated(Selection, then.get("selection", {}))) == asked(app, selection)
+    except (Damaged, BadSettings):
+        return False
+
+
+def _under(app: App[Any], settings: dict[str, Any]) -> App[Any]:
+    live = app.settings.model_dump(include=set(app.live))
+    return app.using(validated(app.Settings, settings | live), app.inferred)
+
+
+def trained_as(app: App[Any], generation: Generation) -> App[Any]:
+    """The app under the settings that a generation was trained with, whatever they are now."""
+    ours, name = type(app).__qualname__, f"generation {generation.number}"
+    if (builder := json.loads(generation.asked or "{}").get("app", ours)) != ours:
+        raise Damaged(f"{name} was built by the app {builder}, and the model's is now {ours}")
     if generation.format != app.format:
-        raise Damaged(
-            f"generation {generation.number} has format {generation.format}, "
-            f"and this release reads {app.format}"
-        )
-    return type(app)(app.Settings(**json.loads(generation.settings))).load(arrays, now)
+        raise Damaged(f"{name} has format {generation.format}, and this release reads {app.format}")
+    try:
+        return _under(app, json.loads(generation.settings))
+    except BadSettings as error:
+        raise Damaged(f"{name} has settings that its app no longer takes: {error}") from error
+
+
+def open_model(app: App[Any], generation: Generation, arrays: Arrays) -> Model:
+    return trained_as(app, generation).load(arrays, now)
 
 
 def drop_old_copies(store: Store, state: ControlState) -> None:
-    store.drop_copies(array.file for kept in state.generations[-2:] for array in kept.arrays)
+    needed = [g for g in state.generations if g.number in lineup.in_use(state)]
+    store.drop_copies(array.file for g in needed + state.generations[-2:] for array in g.arrays)
 
 
 def encode_changes(changes: Tables) -> bytes:

@@ -50,8 +50,10 @@ class Entry:
 class Ledger:
     """The sources and idempotency keys seen so far, starting where the archive ends."""
 
-    def __init__(self, store: Store, state: ControlState, schema: pa.Schema) -> None:
-        self._schema, self._base = schema, state.base
+    def __init__(
+        self, store: Store, state: ControlState, fits: Callable[[pa.Schema], bool]
+    ) -> None:
+        self._fits, self._base = fits, state.base
         self._sources = dict(state.sources)
         self.damage: str | None = None
         self._keys: OrderedDict[int, int] = OrderedDict()
@@ -109,7 +111,7 @@ class Ledger:
                 raise Damaged("a file belongs to exactly one request")
             return None
         rows = tables.from_bytes(events.rows or b"")
-        if rows.schema != self._schema or len(rows) != sum(r.rows for r in events.requests):
+        if not self._fits(rows.schema) or len(rows) != sum(r.rows for r in events.requests):
             raise Damaged("its rows do not fit the model or its own requests")
         return rows
 

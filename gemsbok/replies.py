@@ -78,6 +78,8 @@ NUMBERS = Shape(
     _array({"type": "number"}),
 )
 NUMBER = Shape(lambda value: number_text(value) + "\n", orjson.dumps, {"type": "number"})
+RAW = Shape(lambda text: text, str.encode, {"type": "string"})  # unquoted even as JSON
+JSON = Shape(lambda value: orjson.dumps(value).decode() + "\n", orjson.dumps, {})
 TALLY = Shape(
     lambda tally: "{" + ", ".join([f"{key}={count}" for key, count in tally.items()]) + "}",
     orjson.dumps,

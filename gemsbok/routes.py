@@ -1,8 +1,8 @@
 """How an app declares its HTTP routes. It sees no socket, header or status code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -25,6 +25,7 @@ class Ask:
 
     params: Any
     hurried: bool = False
+    parts: Sequence[bytes] = ()  # of a POST's body, unpacked
     unknown: bool = False  # set it when the answer passes over an id that the model lacks
 
     def slow_if(self, condition: bool) -> None:
@@ -34,10 +35,11 @@ class Ask:
 
 @dataclass(frozen=True)
 class Query:
-    """A GET route: `answer(model, ask, *segments)`, whose docstring describes it in OpenAPI.
+    """A route that reads: `answer(model, ask, *segments)`, whose docstring describes it in OpenAPI.
 
     In `path`, `{name}` is one segment and `{name+}` is all the rest, as a list. `{name*}` also
-    takes a lone trailing slash. `params` are checked before the model is needed.
+    takes a lone trailing slash. `params` are checked before the model is needed; a field that is
+    a tuple takes a parameter that is repeated.
     """
 
     path: str
@@ -46,11 +48,12 @@ class Query:
     params: type[BaseModel] = NoParams
     scope: Scope = "query"
     quick: bool = False  # try it hurried first
+    method: Literal["GET", "POST"] = "GET"
 
 
 @dataclass(frozen=True)
 class Write:
-    """A route that turns a request into rows: `parse(parts of the body, *segments)`."""
+    """A route that turns a request into rows: `parse(app, parts of the body, *segments)`."""
 
     method: str
     path: str

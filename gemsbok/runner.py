@@ -19,7 +19,8 @@ from starlette.middleware.cors import CORSMiddleware
 from gemsbok import status
 from gemsbok.errors import BadSettings, Unavailable, unknown
 from gemsbok.folder import is_loopback
-from gemsbok.http.admin import deployment_app, model_endpoints
+from gemsbok.http.admin import model_endpoints
+from gemsbok.http.deployment import deployment_app
 from gemsbok.http.endpoints import Router
 from gemsbok.http.front import Front
 from gemsbok.http.guard import Guard

@@ -3,14 +3,15 @@
 import asyncio
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock
 
 from gemsbok import clock
-from gemsbok.app import App, create_app
+from gemsbok.app import App, Unsettled
 from gemsbok.bus import Bus, Record
+from gemsbok.catalog import create_app
 from gemsbok.control import Control
 from gemsbok.errors import Damaged
 from gemsbok.heartbeats import Heartbeats
@@ -19,8 +20,9 @@ from gemsbok.settings import Settings
 from gemsbok.store import Store
 from gemsbok.telemetry import Telemetry
 from gemsbok_schemas import topics
-from gemsbok_schemas.records import Activation, Checkpoint, Command, DeadLetter, Progress
+from gemsbok_schemas.records import Activation, Checkpoint, Command, DeadLetter, Inferred, Progress
 
+T = TypeVar("T")
 _REPAIR_INTERVAL = 3_600_000
 
 
@@ -44,7 +46,7 @@ class ModelContext:
         self.name, self.context = name, context
         self.bus, self.telemetry = context.bus, context.telemetry
         self.settings = context.settings.models[name]
-        self.app: App[Any] = create_app(name, self.settings)
+        self._app = create_app(name, self.settings)
         self.store = Store.of(context.settings, name)
         self.input, self.events, self.updates, self.control_topic, self._dead_letters = (
             context.settings.kafka_name(name, topic.name)
@@ -59,8 +61,26 @@ class ModelContext:
         self._repair_asked = 0
         self.input_group = context.settings.kafka_name(name, "ingest")
         self.control = Control(
-            self.bus, self.store, self.control_topic, self.events, self.app.record
+            self.bus, self.store, self.control_topic, self.events, self._app.record
         )
+
+    @property
+    def app(self) -> App[Any]:
+        if self._app.inferred != (inferred := self.control.state.inferred):
+            self._app = self._app.using(self._app.settings, inferred)
+        return self._app
+
+    async def settled(self, read: Callable[[App[Any]], T], small: bool = False) -> T:
+        """What `read` makes of new rows, once the app has inferred what it needs from them."""
+        while True:
+            resets, app = self.control.state.resets, self.app
+            if app.inferred is None and not self.control.state.control_log:
+                await self.control.sync()  # or a good row might be judged as a model's first
+                continue
+            try:
+                return read(app) if small else await asyncio.to_thread(read, app)
+            except Unsettled as first:
+                await self.control.append(Inferred(first.proposal, resets))
 
     async def warm(self) -> None:
         """Load the app's compiled code. Of processes that start together, one compiles it."""

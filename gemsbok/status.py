@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from gemsbok import archive, clock
+from gemsbok.control import lineup
 from gemsbok.errors import Unavailable
 from gemsbok.service import Context, ModelContext
 from gemsbok_schemas.records import ControlState, Generation, Progress
@@ -58,14 +59,16 @@ def of_model(model: ModelContext, unarchived: int | None = None) -> dict[str, An
     problems = {f"{name}: {p.problem}" for name, each in copies.items() for p in each if p.problem}
     if model.control.problem:
         problems.add(f"control: {model.control.problem}")
+    serving = _serving(model)
     return {
         "app": model.settings.app,
         "speed": model.settings.speed,
         "archived": sum(file.rows for file in archive.files_of(state.files)),
         "dead_letters": state.dead_letters,
-        # The oldest that any copy of serving holds, so that a number here is true of every answer.
-        "generation": min((p.generation or 0 for p in copies["serving"]), default=0) or None,
-        "generations": [_of_generation(generation) for generation in state.generations],
+        "generation": serving,
+        "pinned": state.pinned,
+        "held": _hold(state, state.last_number),
+        "generations": [_of_generation(state, each, serving) for each in state.generations],
         "deferred": max((p.deferred for p in copies["speed"]), default=0),
         "lag": lag if unarchived is None else lag | {"batch": unarchived},
         "activity": sorted({p.activity for each in copies.values() for p in each if p.activity}),
@@ -76,14 +79,43 @@ def of_model(model: ModelContext, unarchived: int | None = None) -> dict[str, An
     }
 
 
-def _of_generation(generation: Generation) -> dict[str, Any]:
+def _serving(model: ModelContext) -> int | None:
+    """The wanted generation only when every copy of serving has it, so that all answers do."""
+    beats = model.context.heartbeats.live("serving")
+    held = {p.generation or 0 for beat in beats if (p := beat.models.get(model.name))}
+    wanted = lineup.wanted(model.control.state)
+    return min(held - {wanted.number if wanted else 0} or held, default=0) or None
+
+
+def _hold(state: ControlState, number: int) -> str | None:
+    return next((hold.cause for hold in state.holds if hold.generation == number), None)
+
+
+def _of_generation(
+    state: ControlState, generation: Generation, serving: int | None
+) -> dict[str, Any]:
+    evaluation = generation.evaluation
     return {
         "number": generation.number,
+        "serving": generation.number == serving,
+        "pinned": generation.number == state.pinned,
+        "held": _hold(state, generation.number),
         "time": clock.iso(generation.time),
         "events": generation.events,
+        "start": generation.start,
         "position": generation.position,
+        "oldest": None if generation.oldest is None else clock.iso(generation.oldest),
+        "newest": None if generation.newest is None else clock.iso(generation.newest),
         "seconds": round(generation.seconds, 3),
         "settings": json.loads(generation.settings),
+        "evaluation": evaluation and {k: v for k, v in vars(evaluation).items() if k != "trials"},
+    }
+
+
+def in_full(model: ModelContext, generation: Generation) -> dict[str, Any]:
+    trials = generation.evaluation.trials if generation.evaluation else []
+    return _of_generation(model.control.state, generation, _serving(model)) | {
+        "trials": [vars(trial) | {"settings": json.loads(trial.settings)} for trial in trials]
     }
 
 

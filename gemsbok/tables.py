@@ -1,12 +1,27 @@
 """Arrow tables as bytes, for requests, records and checkpoints."""
 
 import struct
+from collections.abc import Iterable
 
 import pyarrow as pa
 
 from gemsbok.errors import Damaged
 
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+_TEXT = (pa.string(), pa.large_string())
+
+
+def concat(pieces: Iterable[pa.Table]) -> pa.Table:
+    """One table. A column that settings turned from numbers to text, or back, comes as text."""
+    first, *rest = pieces = list(pieces)
+    if all(each.schema == first.schema for each in rest):
+        return pa.concat_tables(pieces)
+    texts = {field.name for each in pieces for field in each.schema if field.type == pa.string()}
+    schemas = (
+        pa.schema(f.with_type(pa.string()) if f.name in texts else f for f in each.schema)
+        for each in pieces
+    )
+    return pa.concat_tables(map(pa.Table.cast, pieces, schemas), promote_options="default")
 
 
 def to_buffer(table: pa.Table) -> pa.Buffer:
@@ -30,14 +45,24 @@ def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
     return table
 
 
-def from_upload(data: pa.Buffer, schema: pa.Schema) -> pa.Table:
-    """As `from_bytes`, for a stranger's stream: the table is no larger than the bytes."""
+def from_upload(data: pa.Buffer, schema: pa.Schema | None = None) -> pa.Table:
+    """As `from_bytes`, for a stranger's stream: the table is no larger than the bytes.
+
+    Without a `schema`, any columns of numbers, booleans, times and strings will do.
+    """
     try:
         first, *batches = pa.ipc.MessageReader.open_stream(data)
-        fits = pa.ipc.read_schema(first) == schema
+        found = pa.ipc.read_schema(first)
     except (ValueError, pa.ArrowException, OSError) as error:
         raise Damaged(f"not an Arrow stream: {error}") from error
-    if not fits or any(batch.type != "record batch" for batch in batches):
+    if schema is None:
+        schema = found.remove_metadata()
+        for field in schema:
+            if (
+                field.type not in _TEXT and not pa.types.is_primitive(field.type)
+            ) or field.type == pa.null():
+                raise Damaged(f"a table whose column {field.name[:100]!r} holds {field.type}")
+    if found != schema or any(batch.type != "record batch" for batch in batches):
         wanted = ", ".join(f"{field.name} ({field.type})" for field in schema)
         raise Damaged(f"not a table with the columns {wanted}")
     if any(_is_compressed(bytes(batch.metadata)) for batch in batches):

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import httpx
 import pyarrow as pa
+import tomlkit
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
@@ -56,6 +57,13 @@ def taste_groups(users=40, groups=4, size=6):
     )
 
 
+def declared_models(request, package):
+    """The `MODELS` of the package's modules that this run has tests from."""
+    modules = [item.module for item in request.session.items]
+    own = [vars(module).get("MODELS", {}) for module in modules if module.__package__ == package]
+    return {name: settings for models in own for name, settings in models.items()}
+
+
 @contextmanager
 def deployed(folder, models, kafka=None, ray=None, more="", name=None):
     """`gemsbok up` in `folder`; on its own broker or Ray unless the shared ones are given."""
@@ -67,11 +75,8 @@ def deployed(folder, models, kafka=None, ray=None, more="", name=None):
             "[kafka]",
             "input_partitions = 2",
         ]
-        for model, settings in models.items():
-            lines.append(f"[models.{model}]")
-            lines += [
-                f"{k} = {json.dumps(v)}" for k, v in ({"auto_train": False} | settings).items()
-            ]
+        quiet = {model: {"auto_train": False} | settings for model, settings in models.items()}
+        lines.append(tomlkit.dumps({"models": quiet}))
         config.write_text("\n".join(lines))
     settings = load_settings(config)
     address = ray and ray["GEMSBOK_RAY__ADDRESS"]

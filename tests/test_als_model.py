@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemsbok import generations
-from gemsbok.app import History, create_app
+from gemsbok.app import History
 from gemsbok.apps.als import history, journal, queries, train
 from gemsbok.apps.als.settings import AlsSettings
+from gemsbok.catalog import create_app
 from gemsbok.clock import DAY
 from gemsbok.dataflow import Flow
 from gemsbok.errors import GemsbokError

@@ -5,7 +5,7 @@ from functools import reduce
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemsbok.app import create_app
+from gemsbok.catalog import create_app
 from gemsbok.clock import DAY
 from gemsbok.control.fold import fold
 from gemsbok.settings import ModelSettings

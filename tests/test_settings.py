@@ -1,8 +1,9 @@
 from datetime import timedelta
+from importlib.metadata import entry_points
 
 import pytest
 
-from gemsbok.app import create_app
+from gemsbok.catalog import create_app
 from gemsbok.errors import BadSettings
 from gemsbok.settings import (
     Http,
@@ -14,6 +15,8 @@ from gemsbok.settings import (
     Telemetry,
     load_settings,
 )
+from gemsbok.settings.follow import Follow
+from gemsbok.settings.selection import Selection
 
 
 @pytest.fixture
@@ -80,9 +83,9 @@ def test_a_mistake_names_its_place_and_fix(load, text, variables, says):
     assert says in str(refusal.value)
 
 
-def test_every_key_is_in_the_docs(load, request):
-    page = (request.config.rootpath / "docs/configuration.md").read_text()
-    own = type(load()[1]["default"].settings)
-    sections = Settings, Http, Kafka, Ray, Telemetry, Key, ModelSettings, own
+def test_every_key_is_in_the_docs(request):
+    page = "".join(path.read_text() for path in request.config.rootpath.glob("docs/*.md"))
+    own = [app.load().Settings for app in entry_points(group="gemsbok.apps")]
+    sections = Settings, Http, Kafka, Ray, Telemetry, Key, ModelSettings, Selection, Follow, *own
     keys = [key for section in sections for key in section.model_fields]
     assert [key for key in keys if f"`{key}`" not in page and f"[{key}" not in page] == []

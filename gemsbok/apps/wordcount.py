@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gemsbok.app import App, Array, Arrays, History, Model, Tables, Trained
+from gemsbok.app import Array, Arrays, History, Model, Tables, Trained
 from gemsbok.clock import Clock
 from gemsbok.dataflow import by_hash
 from gemsbok.errors import BadInput, BadRow, UnknownId
 from gemsbok.growing import with_room
 from gemsbok.ids import Ids, hashes
-from gemsbok.reading import bodies
+from gemsbok.kinds import LineApp
 from gemsbok.replies import NUMBER, TALLY
-from gemsbok.routes import Ask, Query, Write
+from gemsbok.routes import Ask, Query
 from gemsbok.settings import Section
 
 MOST_WORDS = 1000  # on one line, whose pairs grow with the square
@@ -144,16 +144,6 @@ def _table(words: pa.Array, counts: Array) -> pa.Table:
     )
 
 
-def _add(parts: list[bytes]) -> pa.Table:
-    """Write each line of the body"""
-    return bodies.lines(parts)
-
-
-def _add_one(parts: list[bytes], line: str) -> pa.Table:
-    """Write one line"""
-    return bodies.lines([line.encode()])
-
-
 def _distinct(model: Words, ask: Ask) -> dict[str, int]:
     """For each word, how many different words have shared a line with it"""
     return model.every(_DISTINCT)
@@ -178,11 +168,7 @@ def _count_of(model: Words, ask: Ask, word: str) -> int:
     return model.one(word, _OCCURRENCES)
 
 
-class WordCount(App[Section]):
-    Settings = Section
-    record = "Line"
-    reads = "lines"
-    writes = (Write("POST", "add", _add), Write("POST", "add/{line}", _add_one, None))
+class WordCount(LineApp[Section]):
     queries = (
         Query("distinct", _distinct, TALLY, scope="inspect"),
         Query("distinct/{word}", _distinct_of, NUMBER, quick=True),

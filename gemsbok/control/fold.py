@@ -6,6 +6,8 @@ commits won: the first valid one. An invalid record changes nothing.
 
 from dataclasses import replace
 
+from gemsbok.control import lineup
+from gemsbok.errors import BadInput
 from gemsbok_schemas.records import (
     Archived,
     Built,
@@ -14,6 +16,8 @@ from gemsbok_schemas.records import (
     Compacted,
     ControlRecord,
     ControlState,
+    Hold,
+    Inferred,
     LogOpened,
     Notice,
     Outcome,
@@ -41,6 +45,8 @@ def fold(state: ControlState, record: ControlRecord) -> ControlState:
             return _retired(state, record)
         case Checkpoint() if is_kept(state, record.activation.generation):
             return replace(state, checkpoint=record)
+        case Inferred() if (state.inferred, record.resets) == (None, state.resets):
+            return replace(state, inferred=record.value)
         case Notice():
             return noticed(state, record)
     return state
@@ -114,6 +120,13 @@ def _answered(
 def _commanded(state: ControlState, command: Command) -> ControlState:
     if command.action == "train":
         return replace(state, commands=[*state.commands, command])
+    if command.action in lineup.ACTIONS:
+        try:
+            state = lineup.commanded(state, command)
+        except BadInput as error:
+            return _answered(state, [command], None, str(error))
+        chosen = lineup.wanted(state)
+        return _answered(state, [command], chosen.number if chosen else None, None)
     if command.action != "reset":
         return _answered(state, [command], None, f"unknown action {command.action!r}")
     state = _answered(state, state.commands, None, "the model was reset")
@@ -129,6 +142,9 @@ def _commanded(state: ControlState, command: Command) -> ControlState:
         failed=None,
         checkpoint=None,
         notices=[],
+        inferred=None,
+        pinned=None,
+        holds=[],
     )
 
 
@@ -143,10 +159,14 @@ def _built(state: ControlState, built: Built) -> ControlState:
         generations=[*state.generations, new],
         last_number=new.number,
         failed=None,
+        holds=state.holds + ([Hold(new.number, built.held)] if built.held else []),
     )
 
 
 def _retired(state: ControlState, record: Retired) -> ControlState:
-    in_use = {state.last_number, state.checkpoint and state.checkpoint.activation.generation}
-    gone = set(record.generations) - in_use
-    return replace(state, generations=[g for g in state.generations if g.number not in gone])
+    gone = set(record.generations) - lineup.in_use(state)
+    return replace(
+        state,
+        generations=[g for g in state.generations if g.number not in gone],
+        holds=[hold for hold in state.holds if hold.generation not in gone],
+    )

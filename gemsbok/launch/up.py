@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gemsbok import folder
-from gemsbok.app import create_app
+from gemsbok.catalog import create_app
 from gemsbok.client import Client
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.launch.broker import Broker

@@ -32,6 +32,7 @@ _TEXT = {
     "application/x-ndjson",
     "application/x-www-form-urlencoded",  # what curl sends unless told otherwise
     "application/octet-stream",
+    "application/vnd.apache.arrow.stream",
 }
 _GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
 _MOST_PARTS = 10_000

@@ -96,6 +96,33 @@ class Command:
     action: str
     position: int
     time: int
+    generation: int | None = None
+
+
+@dataclass(frozen=True)
+class Inferred:
+    value: str
+    resets: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: str
+    score: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    train_rows: int
+    test_rows: int
+    trials: list[Trial]
+    measure: str | None = None
+    lower_is_better: bool = False
+    score: float | None = None
+    baseline: float | None = None
+    predecessor: float | None = None
+    others: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -116,6 +143,11 @@ class Generation:
     time: int
     seconds: float
     arrays: list[StoredArray]
+    asked: str | None = None
+    start: int = 0
+    oldest: int | None = None
+    newest: int | None = None
+    evaluation: Evaluation | None = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +157,13 @@ class Built:
     position: int
     resets: int
     time: int
+    held: str | None = None
+
+
+@dataclass(frozen=True)
+class Hold:
+    generation: int
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -172,6 +211,9 @@ class ControlState:
     commands: list[Command] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    inferred: str | None = None
+    pinned: int | None = None
+    holds: list[Hold] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -205,5 +247,7 @@ class Heartbeat:
     models: dict[str, Progress]
 
 
-ControlRecord = LogOpened | Archived | Compacted | Command | Built | Retired | Checkpoint | Notice
+ControlRecord = (
+    LogOpened | Archived | Compacted | Command | Built | Retired | Checkpoint | Notice | Inferred
+)
 UpdatesRecord = Activation | Update

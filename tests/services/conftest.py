@@ -1,8 +1,11 @@
-"""One deployment for all of these tests. A test that writes has a model to itself."""
+"""One deployment for all of these tests. A test that writes has a model to itself.
+
+A module declares further models in a `MODELS` of its own.
+"""
 
 import pytest
 
-from tests.harness import deployed, taste_groups
+from tests.harness import declared_models, deployed, taste_groups
 
 ALS = {"rank": 4}
 MODELS = {
@@ -25,8 +28,9 @@ MODELS = {
 
 
 @pytest.fixture(scope="package")
-def site(tmp_path_factory, kafka, ray_cluster):
-    with deployed(tmp_path_factory.mktemp("site"), MODELS, kafka, ray_cluster) as site:
+def site(request, tmp_path_factory, kafka, ray_cluster):
+    models = MODELS | declared_models(request, __package__)
+    with deployed(tmp_path_factory.mktemp("site"), models, kafka, ray_cluster) as site:
         yield site
 
 

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from gemsbok import archive, clock
+from gemsbok import archive, clock, tables
 from gemsbok.bus import Gap, Record, Tail
 from gemsbok.errors import Damaged
 from gemsbok.ledger import Entry, Ledger
@@ -25,7 +25,7 @@ class Archiver:
         """Return when the archive has moved without us, so that the ledger is read afresh."""
         model, control = self._model, self._model.control
         state = await control.opened()
-        ledger = await asyncio.to_thread(Ledger, model.store, state, model.app.schema)
+        ledger = await asyncio.to_thread(Ledger, model.store, state, model.app.fits)
         if ledger.damage:
             await control.notice(ledger.damage)
         position = state.position
@@ -83,7 +83,7 @@ class Archiver:
             if whole:
                 files += [_described(e.file, archive.EVENTS, e.count, [e]) for e in run if e.file]
             else:
-                rows = pa.concat_tables(entry.rows(self._model.store) for entry in run)
+                rows = tables.concat(entry.rows(self._model.store) for entry in run)
                 files.append(self._write(archive.EVENTS, rows, run, [e.count for e in run]))
         if keyed := [entry for entry in entries if entry.keys]:
             keys = {

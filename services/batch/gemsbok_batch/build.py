@@ -2,46 +2,67 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from gemsbok import archive, clock, generations
+from gemsbok import archive, clock, dataflow, generations, tables
 from gemsbok.app import App, History
+from gemsbok.control import lineup
 from gemsbok.dataflow import Flow
-from gemsbok.errors import GemsbokError
+from gemsbok.errors import Damaged, GemsbokError
+from gemsbok.selection.choose import choose
+from gemsbok.settings.selection import Selection
 from gemsbok.store import Store
 from gemsbok_schemas.records import ArchiveFile, ControlState, Generation
 
-_BLOCK_ROWS = 1_000_000
+_LEAST_BLOCK, _MOST_BLOCK = 50_000, 1_000_000  # rows
 
 
-def build(app: App[Any], store: Store, state: ControlState) -> Generation:
+def build(
+    app: App[Any], selection: Selection, store: Store, state: ControlState
+) -> tuple[Generation, str | None]:
+    """The generation, and why it is held back if it is."""
     began, files = time.monotonic(), archive.files_of(state.files)
     if not (rows := sum(file.rows for file in files)):
         raise GemsbokError("there are no events to train on; send some with `gemsbok ingest`")
+    size = min(_MOST_BLOCK, max(_LEAST_BLOCK, rows // (2 * dataflow.workers())))
 
-    def read(columns: Sequence[str]) -> Flow:
-        return Flow.of(_blocks(files)).map(_read, store, list(columns))
+    def read(columns: Sequence[str] | None = None) -> Flow:
+        return Flow.of(_blocks(files, size)).map(_read, store, columns and list(columns))
 
-    arrays = generations.save(store, app.train(History(read, rows, clock.now())))
-    return Generation(
+    predecessor = None
+    if serving := lineup.wanted(state):
+        with suppress(Damaged):
+            predecessor = generations.trained_as(app, serving)
+    history = History(read, rows, clock.now())
+    chosen = choose(app, history, selection, predecessor, partial(generations.save, store))
+    verdict = chosen.verdict
+    generation = Generation(
         number=state.last_number + 1,
         format=app.format,
-        settings=app.settings.model_dump_json(),
+        settings=verdict.app.settings.model_dump_json(exclude=set(app.live)),
         position=state.position,
         events=rows,
         time=clock.now(),
         seconds=time.monotonic() - began,
-        arrays=arrays,
+        arrays=chosen.saved,
+        asked=generations.asked(app, selection),
+        start=files[0].start,
+        oldest=verdict.oldest,
+        newest=verdict.newest,
+        evaluation=verdict.evaluation,
     )
+    return generation, verdict.held
 
 
-def _blocks(files: Sequence[ArchiveFile]) -> Iterator[list[ArchiveFile]]:
+def _blocks(files: Sequence[ArchiveFile], size: int) -> Iterator[list[ArchiveFile]]:
     block: list[ArchiveFile] = []
     rows = 0
     for file in files:
-        if block and rows + file.rows > _BLOCK_ROWS:
+        if block and rows + file.rows > size:
             yield block
             block, rows = [], 0
         block.append(file)
@@ -49,5 +70,5 @@ def _blocks(files: Sequence[ArchiveFile]) -> Iterator[list[ArchiveFile]]:
     yield block
 
 
-def _read(files: list[ArchiveFile], store: Store, columns: list[str]) -> pa.Table:
-    return pa.concat_tables(archive.read(store, each.file, columns) for each in files)
+def _read(files: list[ArchiveFile], store: Store, columns: list[str] | None) -> pa.Table:
+    return tables.concat(archive.read_rows(store, each.file, columns) for each in files)

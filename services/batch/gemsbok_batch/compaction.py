@@ -5,9 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-import pyarrow as pa
-
-from gemsbok import archive, clock
+from gemsbok import archive, clock, tables
 from gemsbok.errors import Damaged
 from gemsbok.ledger import KEY_WINDOW, MOST_KEYS
 from gemsbok.service import ModelContext
@@ -52,7 +50,7 @@ class Compactor:
             except Damaged:
                 self._damaged[each.file.path] = time.monotonic() + 600
                 raise
-        rows, kind = pa.concat_tables(parts).combine_chunks(), run[0].kind
+        rows, kind = tables.concat(parts).combine_chunks(), run[0].kind
         ages = min(each.oldest for each in run), max(each.newest for each in run)
         file = archive.write(store, rows, kind)
         return ArchiveFile(file, kind, len(rows), run[0].start, run[-1].end, *ages)

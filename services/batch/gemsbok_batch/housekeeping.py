@@ -5,6 +5,7 @@ import time
 
 from gemsbok import archive, clock, generations
 from gemsbok.bus import Record
+from gemsbok.control import lineup
 from gemsbok.service import ModelContext
 from gemsbok.settings import ModelSettings
 from gemsbok_schemas.records import ControlState, Retired
@@ -31,12 +32,11 @@ async def pass_on_bad_control_records(model: ModelContext) -> None:
 
 
 def outdated(state: ControlState, settings: ModelSettings, now: int) -> list[int]:
-    in_use = state.checkpoint and state.checkpoint.activation.generation
+    in_use = lineup.in_use(state)
     return [
         generation.number
         for newer, generation in enumerate(reversed(state.generations))
-        if newer
-        and generation.number != in_use
+        if generation.number not in in_use
         and (
             newer >= settings.max_generations
             or generation.time < now - clock.millis(settings.max_model_age)

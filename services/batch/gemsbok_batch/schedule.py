@@ -1,9 +1,8 @@
 """When a build is due without anyone asking for it."""
 
-import json
 from typing import Any
 
-from gemsbok import archive, clock
+from gemsbok import archive, clock, generations
 from gemsbok.app import App
 from gemsbok.ledger import is_bulk
 from gemsbok.settings import ModelSettings
@@ -25,8 +24,7 @@ def is_due(state: ControlState, settings: ModelSettings, app: App[Any], now: int
     new = [file for file in files if not latest or file.end > latest.position]
     rows = sum(file.rows for file in files)
     if latest:
-        changed = json.loads(latest.settings) != json.loads(app.settings.model_dump_json())
-        if changed or latest.format != app.format:
+        if not generations.is_as_asked(app, settings.selection, latest):
             return True
         if now - latest.time >= clock.millis(settings.train_interval):
             return bool(new) or rows != latest.events

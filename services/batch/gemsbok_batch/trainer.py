@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from gemsbok import clock, cluster
+from gemsbok.control import lineup
 from gemsbok.errors import GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import cause_of
@@ -46,25 +47,25 @@ class Trainer:
             await control.changed.wait(1)
 
     async def _attempt(self, state: ControlState) -> Built:
-        generation = failure = None
+        generation = failure = held = None
         self._say("training")
         try:
             await self._model.warm()
             loop = asyncio.get_running_loop()
-            generation = await loop.run_in_executor(self._thread, self._build, state)
+            generation, held = await loop.run_in_executor(self._thread, self._build, state)
         except Exception as error:
             failure = cause_of(error)[:2000]
             unforeseen = not isinstance(error, GemsbokError)
             log.warning("%s: the build failed: %s", self._model.name, failure, exc_info=unforeseen)
         finally:
             self._say(None)
-        return Built(generation, failure, state.position, state.resets, clock.now())
+        return Built(generation, failure, state.position, state.resets, clock.now(), held)
 
     def _say(self, activity: str | None) -> None:
         self.activity = activity
         self._model.context.heartbeats.hurry()
 
-    def _build(self, state: ControlState) -> Generation:
+    def _build(self, state: ControlState) -> tuple[Generation, str | None]:
         deadline = time.monotonic() + _RAY_PATIENCE
         while state.files:
             try:
@@ -74,20 +75,21 @@ class Trainer:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)
-        return build(self._model.app, self._model.store, state)
+        model = self._model
+        return build(model.app, model.settings.selection, model.store, state)
 
     async def _activate(self) -> None:
         """Without a speed layer, a generation goes into service as it is."""
         model, state = self._model, self._model.control.state
-        if not state.generations:
+        if not (chosen := lineup.wanted(state)):
             return
-        latest, checkpoint = state.generations[-1], state.checkpoint
+        checkpoint = state.checkpoint
         if not (
             checkpoint
             and (checkpoint.activation.generation, checkpoint.activation.changes)
-            == (latest.number, None)
+            == (chosen.number, None)
             and checkpoint.log == await model.bus.topic_id(model.updates, age=5)
         ):
             await model.activate(
-                Activation(secrets.token_hex(8), latest.number, None, latest.position)
+                Activation(secrets.token_hex(8), chosen.number, None, chosen.position)
             )

@@ -149,7 +149,7 @@ def _decode(app: App[Any], records: list[Record]) -> tuple[pa.Table, dict[int, s
             good[record.offset] = fields
         except codec.BadRecord as error:
             bad[record.offset] = str(error)
-    rest, offsets, kept = pa.Table.from_pylist(list(good.values()), app.schema), list(good), []
+    rest, offsets, kept = app.from_records(list(good.values())), list(good), []
     while True:
         try:
             app.check(rest)

@@ -74,7 +74,7 @@ class Packer:
     async def _send(self, group: list[_Waiting]) -> None:
         failure = None
         try:
-            rows = _stamped(pa.concat_tables([each.rows for each in group]).combine_chunks())
+            rows = _stamped(tables.concat([each.rows for each in group]).combine_chunks())
             record = Events([r for each in group for r in each.requests], tables.to_bytes(rows))
             trace = [header for each in group for header in each.trace][:MOST_TRACES]
             await self.model.bus.append(self.model.events, record, headers=trace)

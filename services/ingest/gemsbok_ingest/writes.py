@@ -1,6 +1,5 @@
 """The HTTP routes that write."""
 
-import asyncio
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,19 +10,17 @@ import orjson
 import pyarrow as pa
 import xxhash
 
-from gemsbok import tables
+from gemsbok.app import App
 from gemsbok.client import ARROW
 from gemsbok.control.fold import FILE_SOURCE
 from gemsbok.errors import BadInput, Damaged
+from gemsbok.http.body import Body
 from gemsbok.http.endpoints import JSON, NO_CONTENT, Call, Endpoint, Response
-from gemsbok.reading.bodies import parts
 from gemsbok.routes import Write
 from gemsbok.service import ModelContext
 from gemsbok_ingest.packer import Packer
 from gemsbok_schemas.records import Request
 
-_SMALL = 32_000  # bytes of plain text that the event loop may parse itself
-_PACKED = re.compile("zip|multipart", re.IGNORECASE)
 _ARCHIVE_PATIENCE = 5
 
 
@@ -51,34 +48,27 @@ def _openapi(summary: str | None, body: str | None) -> dict[str, Any]:
     return operation | {"requestBody": {"content": content}} if body else operation
 
 
-def _limit(model: ModelContext) -> int:
-    return model.context.settings.http.max_body_mb << 20
-
-
 async def _write(packer: Packer, write: Write, call: Call) -> Response:
-    limit = _limit(packer.model)
-    body = await call.body(limit)
-    kind, coding = call.header(b"content-type"), call.header(b"content-encoding")
+    body = await Body.of(call, packer.model.context.settings)
 
-    def parse() -> pa.Table:
-        return write.parse(parts(bytes(body), kind, coding, limit) if body else [], *call.arguments)
+    def parse(app: App[Any]) -> pa.Table:
+        return write.parse(app, body.parts(), *call.arguments)
 
-    small = len(body) < _SMALL and not coding and not _PACKED.search(kind)
-    return await _accept(packer, call, parse, small)
+    return await _accept(packer, call, parse, body.is_small())
 
 
 async def _rows(packer: Packer, call: Call) -> Response:
     """Write an Arrow stream; with `source` and `start`, as part of a file that counts once"""
-    body, schema = await call.body(_limit(packer.model)), packer.model.app.schema
+    body = await Body.of(call, packer.model.context.settings)
     query = dict(parse_qsl(call.query.decode("latin-1")))
     start = query.get("start", "0")
     if not re.fullmatch(r"[0-9]{1,15}", start):
         raise BadInput("start must be a whole number")
     source = _source_name(query["source"]) if "source" in query else None
 
-    def parse() -> pa.Table:
+    def parse(app: App[Any]) -> pa.Table:
         try:
-            return tables.from_upload(body, schema)
+            return app.from_upload(body.data)
         except Damaged as error:
             raise BadInput(f"the body is {error}") from error
 
@@ -88,17 +78,17 @@ async def _rows(packer: Packer, call: Call) -> Response:
 async def _accept(
     packer: Packer,
     call: Call,
-    parse: Callable[[], pa.Table],
+    parse: Callable[[App[Any]], pa.Table],
     small: bool,
     source: str | None = None,
     start: int = 0,
 ) -> Response:
-    def checked() -> pa.Table:
-        rows = parse()
-        packer.model.app.check(rows)
+    def checked(app: App[Any]) -> pa.Table:
+        rows = parse(app)
+        app.check(rows)
         return rows
 
-    rows = checked() if small else await asyncio.to_thread(checked)
+    rows = await packer.model.settled(checked, small)
     if len(rows):
         await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace)
     return NO_CONTENT

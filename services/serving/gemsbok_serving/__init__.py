@@ -6,6 +6,7 @@ from gemsbok.http.endpoints import Endpoint
 from gemsbok.service import Context, Service
 from gemsbok.tasks import race
 from gemsbok_schemas.records import Progress
+from gemsbok_serving import exports
 from gemsbok_serving.queries import Queries
 from gemsbok_serving.replica import Replica
 
@@ -24,4 +25,6 @@ class Serving(Service):
         return {name: replica.progress() for name, replica in self._replicas.items()}
 
     def endpoints(self) -> Iterable[Endpoint]:
-        return Queries(self.context.telemetry, self._replicas).endpoints()
+        yield from Queries(self.context.telemetry, self._replicas).endpoints()
+        for replica in self._replicas.values():
+            yield from exports.endpoints(replica)

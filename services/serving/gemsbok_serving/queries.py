@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
-from urllib.parse import parse_qsl
+from typing import Any, get_origin
+from urllib.parse import parse_qs
 
 from pydantic import BaseModel, ValidationError
 
 from gemsbok.app import Model
 from gemsbok.errors import BadInput, NotFound, Refused, UnknownId
+from gemsbok.http.body import Body
 from gemsbok.http.endpoints import JSON, TEXT, Call, Endpoint, Response
 from gemsbok.http.front import preferences
 from gemsbok.routes import Ask, Query, Slow
@@ -62,12 +63,16 @@ class Queries:
             yield Endpoint(name, "GET", "ready", None, partial(_ready, replica), summary)
             for query in replica.context.app.queries:
                 handle = partial(self._handle, replica, self._tallies[name], query)
-                yield Endpoint(name, "GET", query.path, query.scope, handle, _openapi(query))
+                yield Endpoint(name, query.method, query.path, query.scope, handle, _openapi(query))
 
     async def _handle(self, replica: Replica, tally: _Tally, query: Query, call: Call) -> Response:
         kind = _negotiate(call.headers.get(b"accept", b""))
         ask = Ask(_params(query.params, call.query), query.quick)
-        work = query, replica.model(), ask, call.arguments, kind is JSON
+        body = None
+        if query.method == "POST":
+            body = await Body.of(call, replica.context.context.settings)
+            ask.hurried = ask.hurried and body.is_small()
+        work = query, replica.model(), ask, call.arguments, body, kind is JSON
         tally.queries += 1
         try:
             if ask.hurried:
@@ -87,7 +92,11 @@ class Queries:
             tally.unknown += ask.unknown
 
 
-def _answer(query: Query, model: Model, ask: Ask, arguments: list[Any], as_json: bool) -> bytes:
+def _answer(
+    query: Query, model: Model, ask: Ask, arguments: list[Any], body: Body | None, as_json: bool
+) -> bytes:
+    if body:
+        ask.parts = body.parts()
     return query.shape.render(query.answer(model, ask, *arguments), as_json)
 
 
@@ -106,8 +115,12 @@ def _negotiate(accept: bytes) -> bytes:
 
 @lru_cache(1024)
 def _params(kind: type[BaseModel], query: bytes) -> BaseModel:
+    given: dict[str, Any] = {}
+    for name, values in parse_qs(query.decode(errors="replace")).items():
+        field = kind.model_fields.get(name)
+        given[name] = values if field and get_origin(field.annotation) is tuple else values[0]
     try:
-        return kind.model_validate(dict(reversed(parse_qsl(query.decode(errors="replace")))))
+        return kind.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         text = ": ".join([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
@@ -118,7 +131,8 @@ def _params(kind: type[BaseModel], query: bytes) -> BaseModel:
 def _openapi(query: Query) -> dict[str, Any]:
     fields = query.params.model_json_schema()["properties"]
     content = {"application/json": {"schema": query.shape.schema}, "text/plain": {}, "text/csv": {}}
-    return {
+    rows = {"text/csv": {"schema": {"type": "string"}}, "application/json": {}}
+    return ({"requestBody": {"content": rows}} if query.method == "POST" else {}) | {
         "summary": query.answer.__doc__,
         "parameters": [{"name": n, "in": "query", "schema": s} for n, s in fields.items()],
         "responses": {"200": {"description": "The answer", "content": content}},

@@ -7,6 +7,7 @@ from itertools import groupby
 from gemsbok import clock, generations
 from gemsbok.app import Arrays, Model
 from gemsbok.bus import Record, Tail
+from gemsbok.control import lineup
 from gemsbok.control.fold import is_kept
 from gemsbok.errors import Damaged, GemsbokError, Unavailable
 from gemsbok.service import ModelContext
@@ -37,6 +38,8 @@ class Replica:
         context, state = self.context, self.context.control.state
         if problem := context.bus.problem or context.control.problem or self._trouble.text:
             return f"no model is loaded: {problem}"
+        if state.holds and not lineup.wanted(state):
+            return "generation {0.generation} is held back: {0.cause}".format(state.holds[-1])
         if state.generations or state.control_log is None:
             return "the model is loading; see `gemsbok status`"
         if state.failed:
@@ -145,12 +148,12 @@ class Replica:
         control = self.context.control
         while True:
             state, shown = control.state, self._view
-            if state.generations and state.last_number not in self._mapped:
-                self._map(state.generations[-1])
+            if (coming := lineup.wanted(state)) and coming.number not in self._mapped:
+                self._map(coming)
                 generations.drop_old_copies(self.context.store, state)
             if shown.model and not state.generations:  # reset, which does not wait for speed
                 shown.model = shown.generation = None
                 self.context.context.heartbeats.hurry()
-            wanted = {kept.number for kept in state.generations[-1:]} | {shown.generation}
+            wanted = {coming and coming.number, shown.generation}
             self._mapped = {n: task for n, task in self._mapped.items() if n in wanted}
             await control.changed.wait()

@@ -8,9 +8,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from gemsbok import archive, generations
+from gemsbok import archive, generations, tables
 from gemsbok.app import Model, Tables
 from gemsbok.bus import Record, Tail
+from gemsbok.control import lineup
 from gemsbok.errors import Damaged
 from gemsbok.ledger import BULK, Entry, Ledger, is_bulk
 from gemsbok.service import ModelContext
@@ -33,12 +34,16 @@ class Learner:
         avoid: list[range],
     ) -> None:
         self._context, self._avoid, self.state = context, avoid, state
-        self._ledger = Ledger(context.store, state, context.app.schema)
+        self._ledger = Ledger(context.store, state, context.app.fits)
         self.offset = state.position - state.base  # the next record for the ledger
         self.generation = generation.number if generation else None
         self.model: Model | None = None
         self.position = generation.position if generation else state.position
         self.deferred = self.deferred_until = 0
+        # An older generation than the newest has to learn all that the newest was built on.
+        self.built_until = lineup.built_until(state)
+        if checkpoint and checkpoint.deferred and self.position < self.built_until:
+            checkpoint = None
         if generation:
             arrays = generations.map_arrays(context.store, generation)
             self.model = generations.open_model(context.app, generation, arrays)
@@ -53,7 +58,8 @@ class Learner:
         waiting = sum(file.rows for file in files if not is_bulk(file))
         pending: list[pa.Table] = []
         for file in files:
-            late = waiting > REPLAY or self._avoids(max(file.start, self.position), file.end)
+            late = waiting > REPLAY and file.start >= self.built_until
+            late = late or self._avoids(max(file.start, self.position), file.end)
             pending += self._archived_rows(file, late)
             waiting -= 0 if is_bulk(file) else file.rows
             if file is files[-1] or sum(map(len, pending)) >= _REPLAY_STEP:
@@ -73,7 +79,7 @@ class Learner:
             else [at, *(at + 1 + np.flatnonzero(np.diff(positions[at:]))), len(rows)]
         )
         for start, stop in pairwise(cuts):
-            if late or stop - start > BULK:
+            if late or (stop - start > BULK and positions[start] >= self.built_until):
                 yield from (rows[at:start], self._context.app.urgent(rows[start:stop]))
                 self._defer(int(stop - start), file.end)
                 at = stop
@@ -133,7 +139,7 @@ class Learner:
         if self.model is None or not any(map(len, pieces)):
             return None
         try:
-            return self.model.learn(pa.concat_tables(pieces).combine_chunks())
+            return self.model.learn(tables.concat(pieces).combine_chunks())
         except Exception:
             self._avoid.append(range(start, position))
             raise

@@ -6,10 +6,11 @@ from contextlib import aclosing
 
 from gemsbok import generations
 from gemsbok.bus import Record
+from gemsbok.control import lineup
 from gemsbok.errors import Damaged
 from gemsbok.service import ModelContext
 from gemsbok.tasks import Signal, Trouble, keep, race
-from gemsbok_schemas.records import ControlState, Generation, Progress
+from gemsbok_schemas.records import ControlState, Progress
 from gemsbok_speed.learner import Learner
 from gemsbok_speed.publisher import Publisher
 
@@ -78,12 +79,16 @@ class Worker:
         assert self._publisher
         return self._publisher
 
-    def _newest(self, state: ControlState) -> Generation | None:
-        usable = [each for each in state.generations if each.number not in self._damaged]
-        return usable[-1] if usable else None
+    def _is_current(self, state: ControlState) -> bool:
+        if self._publisher is None:
+            return False
+        learner, wanted = self._publisher.learner, lineup.wanted(state, self._damaged)
+        # What it left to a build is its own to learn after all, if that build does not serve.
+        owed = learner.deferred and learner.built_until < lineup.built_until(state)
+        return learner.generation == (wanted and wanted.number) and not owed
 
     async def _swap(self) -> None:
-        """Bring the newest generation up to date beside the live one, then put it in service."""
+        """Bring the wanted generation up to date beside the live one, then put it in service."""
         if (learner := await self._prepare()) is None:
             return
         await asyncio.to_thread(learner.replay_archive)
@@ -96,16 +101,14 @@ class Worker:
         generations.drop_old_copies(self.model.store, learner.state)
 
     async def _prepare(self) -> Learner | None:
-        """A learner on the newest generation that loads, unless that one is in service."""
+        """A learner on the best generation that loads, unless that one is in service."""
         model = self.model
         state = await model.control.opened()
         checkpoint = state.checkpoint.activation if state.checkpoint else None
         while True:
-            generation = self._newest(state)
-            if self._publisher and self._current.learner.generation == (
-                generation and generation.number
-            ):
+            if self._is_current(state):
                 return None
+            generation = lineup.wanted(state, self._damaged)
             try:
                 return await asyncio.to_thread(
                     Learner, model, state, generation, checkpoint, self._avoid
@@ -161,8 +164,7 @@ class Worker:
             state, learner = control.state, self._current.learner
             if (state.resets, state.events_log) != (learner.state.resets, learner.state.events_log):
                 return
-            newest = self._newest(state)
-            if (newest and newest.number) != learner.generation:
+            if not self._is_current(state):
                 await self._swap()
                 continue
             if time.monotonic() - looked >= _LOOK:
@@ -182,7 +184,7 @@ class Worker:
         while True:
             await asyncio.sleep(_BACKFILL_QUIET)
             until, state = self._current.learner.deferred_until, self.model.control.state
-            if until <= max([asked, *(generation.position for generation in state.generations)]):
+            if until <= max(asked, lineup.built_until(state)):
                 since = time.monotonic()
             elif until == seen or time.monotonic() - since > _BACKFILL_LONGEST:
                 await self.model.ask_for_build(f"backfill-{until}", until)

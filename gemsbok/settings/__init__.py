@@ -5,87 +5,25 @@ import re
 import tomllib
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    SecretStr,
-    ValidationError,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from gemsbok import plugins
 from gemsbok.errors import BadSettings, unknown
 from gemsbok.folder import DEFAULT_DIR, is_loopback
-
-Scope = Literal["query", "inspect", "write", "jobs", "code", "admin"]
-M = TypeVar("M", bound=BaseModel)
+from gemsbok.settings.access import Http as Http
+from gemsbok.settings.access import Key as Key
+from gemsbok.settings.access import Scope as Scope
+from gemsbok.settings.base import Duration as Duration
+from gemsbok.settings.base import Name
+from gemsbok.settings.base import Section as Section
+from gemsbok.settings.base import validated as validated
+from gemsbok.settings.follow import Follow
+from gemsbok.settings.selection import Selection
 
 _CLIENT_VARIABLES = ("URL", "KEY", "CONFIG")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
-Name = Annotated[
-    str,
-    _matching(
-        r"[a-z0-9][a-z0-9_-]{0,62}", "a name is up to 63 lower-case letters, digits, _ and -"
-    ),
-]
-Digest = Annotated[str, _matching("[0-9a-f]{64}", "give the 64 digits that sha256sum prints")]
-
-
-def _duration(value: object) -> object:
-    if isinstance(value, timedelta):
-        return value
-    # A bare number is refused: read in the wrong unit, an age limit would delete the archive.
-    if match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd])\s*", str(value)):
-        return float(match[1]) * _SECONDS[match[2]]
-    raise ValueError('write a duration such as "30s", "15m", "6h" or "90d"')
-
-
-Duration = Annotated[
-    timedelta,
-    BeforeValidator(_duration),
-    PlainSerializer(lambda span: f"{span.total_seconds():f}s", when_used="json"),
-    Field(gt=timedelta(0)),
-]
-
-
-class Section(BaseModel):
-    """A table of settings that refuses an unknown key, naming the nearest one."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if isinstance(given, dict) and cls.model_config.get("extra") != "allow":
-            for key in sorted(given.keys() - cls.model_fields.keys()):
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return given
-
-
-class Http(Section):
-    host: str = "127.0.0.1"
-    port: int = Field(default=8080, ge=0, le=65535)
-    workers: int = Field(default=1, ge=1)
-    allowed_hosts: list[str] = []
-    allowed_origins: list[str] = []
-    max_body_mb: int = Field(default=256, ge=1, le=1024)
 
 
 class Kafka(Section):
@@ -125,13 +63,6 @@ class Telemetry(Section):
     sample: float = Field(default=1.0, ge=0, le=1)
 
 
-class Key(Section):
-    sha256: Digest
-    tenant: Name = "default"
-    scopes: list[Scope] = ["query"]
-    models: list[str] | None = None
-
-
 class ModelSettings(Section):
     """What every model has. The other keys of its table belong to its app."""
 
@@ -144,6 +75,8 @@ class ModelSettings(Section):
     max_data_age: Duration | None = None
     max_model_age: Duration = timedelta(days=7)
     max_generations: int = Field(default=5, ge=1)
+    selection: Selection = Selection()
+    follow: list[Follow] = []
 
 
 class Settings(Section, BaseSettings):
@@ -186,20 +119,6 @@ class Settings(Section, BaseSettings):
         return self.kafka.names.format(deployment=self.deployment, model=model or "_", name=name)
 
 
-def validated(section: type[M], given: dict[str, Any], *place: str) -> M:
-    """Build `section`, or say which key under `place` is wrong and why."""
-    try:
-        return section(**given)
-    except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            where = ".".join(map(str, (*place, *fault["loc"]))).removesuffix(".[key]") or "settings"
-            faults.append(f"{where}: {fault['msg'].removeprefix('Value error, ')}")
-        raise BadSettings("; ".join(faults)) from None
-    except ValueError as error:
-        raise BadSettings(str(error)) from error
-
-
 def config_file(given: Path | None = None) -> Path | None:
     """The file named, else the one in `GEMSBOK_CONFIG`, else `./gemsbok.toml` if it exists."""
     if named := given or os.environ.get("GEMSBOK_CONFIG"):
@@ -225,4 +144,5 @@ def load_settings(config: Path | None = None) -> Settings:
             given = tomllib.loads(path.read_text("utf-8-sig"))
         except (OSError, ValueError) as error:
             raise BadSettings(f"cannot read {path}: {error}") from error
+        plugins.search_in(path.parent)
     return validated(Settings, given)

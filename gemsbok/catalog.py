@@ -1,0 +1,28 @@
+"""Finds the app that a model's settings name."""
+
+from importlib.metadata import entry_points
+from typing import Any
+
+from gemsbok import plugins
+from gemsbok.app import App
+from gemsbok.errors import BadSettings, unknown
+from gemsbok.selection.search import candidates
+from gemsbok.settings import ModelSettings, validated
+
+
+def create_app(name: str, model: ModelSettings) -> App[Any]:
+    """The app, with its own settings and those of every candidate checked."""
+    place, found = f"models.{name}", entry_points(group="gemsbok.apps")
+    if model.app not in found.names and not {":", "."} & set(model.app):
+        raise BadSettings(f"{place}.app: {unknown('app', model.app, found.names)}")
+    target = found[model.app].value if model.app in found.names else model.app
+    kind = plugins.load(target, App, f"{place}.app")  # type: ignore[type-abstract]
+    own, known = model.model_extra or {}, kind.Settings.model_fields
+    for key in sorted(own.keys() - known.keys()):
+        raise BadSettings(f"{place}: {unknown('key', key, [*known, *ModelSettings.model_fields])}")
+    app = kind(validated(kind.Settings, own, place))
+    selection = model.selection
+    if (selection.vary or selection.threshold is not None) and kind.score is App.score:
+        raise BadSettings(f"{place}.selection: the app {model.app} has no score to choose by")
+    candidates(app, selection, f"{place}.selection.vary")
+    return app

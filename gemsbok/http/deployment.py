@@ -1,0 +1,76 @@
+"""The routes that every HTTP process has: health, status and metrics."""
+
+import re
+from importlib.metadata import version
+from typing import Any
+
+import prometheus_client
+from fastapi import FastAPI, Request
+from fastapi.responses import PlainTextResponse, Response
+from starlette.exceptions import HTTPException
+
+from gemsbok import status
+from gemsbok.errors import GemsbokError, unknown
+from gemsbok.http.endpoints import Router
+from gemsbok.http.guard import allows, require
+from gemsbok.http.openapi import with_models
+from gemsbok.service import Context
+
+
+def deployment_app(context: Context, router: Router) -> FastAPI:
+    # FastAPI's own pages are off: they need no key, and load scripts from another site.
+    app = FastAPI(title="Gemsbok", version=version("gemsbok"), openapi_url=None)
+
+    def visible(request: Request) -> list[str]:
+        key = request.scope["key"]
+        return [model for model in context.models if key.scopes and allows(key, model)]
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi(request: Request) -> dict[str, Any]:
+        require(request.scope["key"], None)
+        return with_models(app.openapi(), router, visible(request))
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> Response:
+        return PlainTextResponse("Gemsbok. See /status, and /openapi.json for the routes.\n")
+
+    @app.api_route("/health", methods=["HEAD"], include_in_schema=False)
+    @app.get("/health")
+    async def health() -> Response:
+        """The process accepts requests."""
+        return PlainTextResponse("ok\n")
+
+    @app.get("/ready", include_in_schema=False)
+    async def ready() -> Response:
+        # Serving, where it runs, answers this route itself.
+        context.bus.check()
+        return Response()
+
+    @app.get("/status")
+    async def get_status(request: Request) -> dict[str, Any]:
+        """Services, lag, and each model's archive and generations."""
+        require(request.scope["key"], "inspect")
+        return await status.status(context, visible(request))
+
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
+        """Metrics in Prometheus's format."""
+        for model in context.models:
+            require(request.scope["key"], "inspect", model)
+        body = prometheus_client.generate_latest()
+        return Response(body, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(GemsbokError)
+    async def ours(_: Request, error: GemsbokError) -> Response:
+        challenge = {"www-authenticate": "Bearer"} if error.status == 401 else None
+        return PlainTextResponse(str(error), error.status, challenge)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        text = error.detail if error.status_code != 404 else "no such route; see /openapi.json"
+        named = re.match(r"/models/([^/]+)", request.scope["path"])
+        if named and named[1] not in visible(request):
+            text = unknown("model", named[1], visible(request))
+        return PlainTextResponse(text, error.status_code, error.headers)
+
+    return app

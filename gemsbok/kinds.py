@@ -1,0 +1,88 @@
+"""The rows that an app can take: users' events, or lines of text. Tables are in `gemsbok.table`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import orjson
+import pyarrow as pa
+
+from gemsbok.app import App, S
+from gemsbok.reading import bodies, events
+from gemsbok.routes import Write
+from gemsbok_schemas import arrow_schema
+
+
+def _ingest(app: App[Any], parts: list[bytes]) -> pa.Table:
+    """Write lines of `user,item[,strength[,epoch milliseconds]]`; an empty strength deletes"""
+    return events.from_csv(parts)
+
+
+def _events(app: App[Any], parts: list[bytes]) -> pa.Table:
+    """Write a JSON object, array or lines: `user`, `item`, `strength`, `time`, `type`, `delete`"""
+    return events.from_json(parts)
+
+
+def _set(app: App[Any], parts: list[bytes], user: str, item: str) -> pa.Table:
+    """Write one event; the body is its strength, 1 if blank"""
+    return events.one_event(user, item, bodies.text_of(b"".join(parts)))
+
+
+def _delete(app: App[Any], parts: list[bytes], user: str, item: str) -> pa.Table:
+    """Forget what a user did with an item"""
+    return events.one_event(user, item, "", delete=True)
+
+
+class EventApp(App[S]):
+    """Its rows are `user`, `item`, `strength`, `time`, `type` and `delete`."""
+
+    record, reads, timed = "Interaction", "events", True
+    writes: ClassVar[Sequence[Write]] = (
+        Write("POST", "ingest", _ingest, "text/csv"),
+        Write("POST", "events", _events, "application/json"),
+        Write("POST", "pref/{user}/{item}", _set),
+        Write("DELETE", "pref/{user}/{item}", _delete, None),
+    )
+
+    def check(self, rows: pa.Table) -> None:
+        events.check(rows)
+
+    def urgent(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(rows["delete"])
+
+    def fields(self) -> Sequence[str]:
+        return list(arrow_schema(self.record).names)
+
+    def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> pa.Table:
+        return events.from_json([b"\n".join(map(orjson.dumps, objects))])
+
+    def from_lines(self, lines: Sequence[str]) -> pa.Table:
+        return events.from_csv(["\n".join(lines).encode()])
+
+
+def _add(app: App[Any], parts: list[bytes]) -> pa.Table:
+    """Write each line of the body"""
+    return bodies.lines(parts)
+
+
+def _add_one(app: App[Any], parts: list[bytes], line: str) -> pa.Table:
+    """Write one line"""
+    return bodies.lines([line.encode()])
+
+
+class LineApp(App[S]):
+    """Its rows are `text` and `time`."""
+
+    record, reads = "Line", "lines"
+    writes: ClassVar[Sequence[Write]] = (
+        Write("POST", "add", _add),
+        Write("POST", "add/{line}", _add_one, None),
+    )
+
+    def fields(self) -> Sequence[str]:
+        return ["text"]
+
+    def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> pa.Table:
+        return self.from_records(objects)
+
+    def from_lines(self, lines: Sequence[str]) -> pa.Table:
+        return bodies.line_rows(pa.array(lines, pa.string()))

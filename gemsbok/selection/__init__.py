@@ -1,0 +1,1 @@
+"""Scores builds, chooses among their settings, and holds back bad ones, for every app."""
