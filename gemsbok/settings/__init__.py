@@ -23,7 +23,7 @@ from gemsbok.settings.base import validated as validated
 from gemsbok.settings.follow import Follow
 from gemsbok.settings.selection import Selection
 
-_CLIENT_VARIABLES = ("URL", "KEY", "CONFIG")
+_CLIENT_VARIABLES = ("URL", "KEY", "USER", "PASSWORD", "CA", "CONFIG")
 
 
 class Kafka(Section):
