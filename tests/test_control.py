@@ -1,12 +1,16 @@
 """The first valid commit wins, and the housekeeping that is decided from the state."""
 
+from dataclasses import replace
 from functools import reduce
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gemsbok import generations
 from gemsbok.catalog import create_app
 from gemsbok.clock import DAY
+from gemsbok.control import lineup
 from gemsbok.control.fold import fold
 from gemsbok.settings import ModelSettings
 from gemsbok_batch.compaction import FAN_IN, FULL, expired, mergeable
@@ -22,6 +26,7 @@ from gemsbok_schemas.records import (
     Compacted,
     ControlState,
     Generation,
+    Inferred,
     LogOpened,
     Outcome,
     Retired,
@@ -138,3 +143,55 @@ def test_compaction_keeps_few_files_in_order_and_rewrites_little(sizes):
     assert [f.start for f in state.files] == [0] + [f.end for f in state.files[:-1]]
     assert len(state.files) <= 2 * rows // FULL + 3 * FAN_IN
     assert rewritten <= 10 * rows
+
+
+def command(action, generation=None, n=0):
+    return Command(f"{action}{generation}{n}", action, 0, 0, generation)
+
+
+def held(number):
+    return replace(built(number), held="worse")
+
+
+@pytest.mark.parametrize(
+    ("records", "serves"),
+    [
+        ([held(4)], 3),
+        ([held(4), built(5)], 5),
+        ([held(4), command("pin", 4), command("unpin")], 4),
+        ([command("pin", 1), built(4)], 1),
+        ([command("pin", 1), built(4), command("unpin")], 4),
+        ([command("pin", 9)], 3),
+        ([command("rollback"), command("rollback")], 2),  # one command, delivered twice
+        ([command("rollback"), command("rollback", n=1), command("rollback", n=2)], 1),
+        ([command("rollback", 1), built(4)], 4),
+        ([command("rollback"), built(4), command("rollback", n=1)], 2),
+        ([command("pin", 3), command("rollback"), built(4)], 2),
+        ([command("rollback", 1), command("rollback", 2)], 2),
+        ([command("rollback", 1), Retired([1, 2])], 1),
+    ],
+)
+def test_which_generation_serves(records, serves):
+    assert lineup.wanted(state_of(*map(built, (1, 2, 3)), *records)).number == serves
+
+
+def test_the_first_inference_holds_until_a_reset():
+    state = state_of(Inferred("a", 0), Inferred("b", 0))
+    assert state.inferred == "a"
+    later = [command("reset"), Inferred("stale", 0), Inferred("c", 1)]
+    assert reduce(fold, later, state).inferred == "c"
+
+
+def test_a_build_is_due_when_the_search_changes_and_not_because_a_candidate_won():
+    given = {"app": "tests.mean_app:Mean", "selection": {"vary": {"shift": [1, 2]}}}
+    settings = ModelSettings(**given)
+    asked = generations.asked(create_app("m", settings), settings.selection)
+    winner = replace(built(1, 5).generation, settings='{"shift": 2}', asked=asked)
+    state = state_of(archived(file("a", 0, 5)), Built(winner, None, 5, 0, 0))
+
+    def due(**changed):
+        settings = ModelSettings(**given | changed)
+        return is_due(state, settings, create_app("m", settings), 1000)
+
+    assert [due(), due(label="takes effect without a build")] == [False, False]
+    assert due(spare=1) and due(selection={}) and due(app="wordcount", selection={})

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gemsbok.cli.ingest import ingest
+from gemsbok.cli.models import models
 from gemsbok.cli.operate import reset, status, train
 from gemsbok.cli.start import demo, run, up
 from gemsbok.cli.tail import tail
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 for command in (demo, up, run, ingest, train, status, tail, reset):
     app.command()(command)
+app.add_typer(models, name="models")
 
 
 def _version(asked: bool) -> None:

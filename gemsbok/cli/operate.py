@@ -6,24 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from gemsbok.cli.options import Dir, ModelName
-from gemsbok.errors import GemsbokError
+from gemsbok.cli.options import AsJson, Dir, ModelName, connect
+from gemsbok.cli.words import labelled, printable, scored
 
 
 def train(model: ModelName = None, directory: Dir = None) -> None:
     """Build a generation from all events so far, and wait until it is serving."""
     from rich.console import Console
 
-    from gemsbok.client import Client
-
-    client = Client(directory=directory)
-    name = client.model(model)["name"]
+    client, name = connect(model, directory)
     with Console(stderr=True).status(f"Training {name}"):
         generation = client.train(name)
+    state = "is serving" if generation["serving"] else "waits, since another is pinned"
     print(
-        f"Generation {generation['number']} of {name} is serving: "
+        f"Generation {generation['number']} of {name} {state}: "
         f"{generation['events']:,} events, built in {generation['seconds']:.1f} s."
     )
+    if score := scored(generation):
+        print(printable(f"On a test split: {score}."))
 
 
 def reset(
@@ -32,15 +32,9 @@ def reset(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Forget one model's events and generations."""
-    from gemsbok.client import Client
-
-    client = Client(directory=directory)
-    models = client.status()["models"]
-    if model is None and len(models) > 1:
-        raise GemsbokError(f"say which model to reset with --model: {', '.join(models)}")
-    name = client.model(model)["name"]
+    client, name = connect(model, directory, "reset")
     if not yes:
-        events = models[name]["archived"]
+        events = client.status()["models"][name]["archived"]
         typer.confirm(f"Delete the {events:,} events and every generation of {name}?", abort=True)
     client.reset(name)
     print(f"{name} is empty.")
@@ -49,7 +43,7 @@ def reset(
 def status(
     model: Annotated[str | None, typer.Option("--model", help="Show this model alone.")] = None,
     directory: Dir = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the services, and each model's events, generation and lag."""
     from gemsbok.client import Client
@@ -69,13 +63,20 @@ def _described(found: dict[str, Any]) -> str:
     lines = [f"Kafka     {found['kafka']['problem'] or 'connected'}", f"Services  {services}"]
     for name, model in found["models"].items():
         generation = "none yet" if not model["generations"] else "none is serving"
+        score = ""
         for kept in model["generations"]:
             if kept["number"] == model["generation"]:
                 generation = "{number}, from {events:,} events, built {time}".format(**kept)
+                generation, score = generation + ", pinned" * kept["pinned"], scored(kept)
         lag = ", ".join(f"{k} {v:,}" for k, v in model["lag"].items() if v is not None)
         rows = [
             ("archived", f"{model['archived']:,} event" + "s" * (model["archived"] != 1)),
             ("generation", generation),
+            ("score", score),
+            (
+                "held back",
+                model["held"] and "generation {number}: {held}".format(**model["generations"][-1]),
+            ),
             ("dead letters", f"{model['dead_letters']:,}"),
             ("lag, records", lag),
             ("next build", model["deferred"] and f"{model['deferred']:,} events wait for it"),
@@ -85,10 +86,5 @@ def _described(found: dict[str, Any]) -> str:
             *(("notice", "{time} {text}".format(**notice)) for notice in model["notices"][-5:]),
         ]
         lines += ["", f"{name} ({model['app']})"]
-        lines += [f"  {label:<13} {_printable(text)}" for label, text in rows if text]
+        lines += labelled(rows)
     return "\n".join(lines) + "\n"
-
-
-def _printable(text: str) -> str:
-    """A cause may quote an id, which must not drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

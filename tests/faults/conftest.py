@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import deployed
+from tests.harness import declared_models, deployed
 
 WORDS = {"app": "wordcount"}
 MODELS = {
@@ -15,6 +15,7 @@ MODELS = {
 
 
 @pytest.fixture(scope="package")
-def site(tmp_path_factory):
-    with deployed(tmp_path_factory.mktemp("faults"), MODELS) as site:
+def site(request, tmp_path_factory):
+    models = MODELS | declared_models(request, __package__)
+    with deployed(tmp_path_factory.mktemp("faults"), models) as site:
         yield site

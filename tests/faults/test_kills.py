@@ -84,7 +84,8 @@ def test_copies_share_the_work_and_one_that_stalls_does_no_harm(site):
             }
             return sorted(map(len, last.values()))
 
-        becomes(spread, [5, 5])
+        total = len(site.settings.models)
+        becomes(spread, [total // 2, total - total // 2])
         with writing(words.by_http, words.by_kafka):
             for names in (["batch", "speed"], list(extra)):
                 words.wait_for_progress()

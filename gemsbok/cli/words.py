@@ -1,0 +1,26 @@
+"""How commands put generations and users' text into words."""
+
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """A cause may quote an id, which must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def labelled(rows: list[tuple[str, Any]]) -> list[str]:
+    return [f"  {label:<13} {printable(text)}" for label, text in rows if text]
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def scored(generation: dict[str, Any]) -> str:
+    found = generation["evaluation"]
+    if not found or not found["measure"]:
+        return ""
+    return (
+        f"{found['measure']} {figure(found['score'])}, "
+        f"against {figure(found['baseline'])} for a trivial model"
+    )
