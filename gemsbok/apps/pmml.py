@@ -1,0 +1,70 @@
+"""What the PMML 4.4 exports share. Elements are text, since a forest has millions of them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from xml.sax.saxutils import escape, quoteattr
+
+from gemsbok.errors import GemsbokError
+from gemsbok.table.features import Features, Input
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def element(tag: str, /, *children: str, **attributes: object) -> str:
+    """`children` are elements. Attributes are escaped, and left out if None."""
+    pairs = (f" {k}={quoteattr(_fit(str(v)))}" for k, v in attributes.items() if v is not None)
+    start = tag + "".join(pairs)
+    return f"<{start}>{''.join(children)}</{tag}>" if children else f"<{start}/>"
+
+
+def numbers(values: Sequence[float]) -> str:
+    return element("Array", " ".join(map(str, values)), n=len(values), type="real")
+
+
+def strings(texts: Sequence[str]) -> str:
+    quoted = " ".join('"' + text.replace('"', '\\"') + '"' for text in texts)
+    return element("Array", escape(_fit(quoted), {"\r": "&#13;"}), n=len(texts), type="string")
+
+
+def mining_schema(features: Features, importances: Sequence[float] | None = None) -> str:
+    """`importances` has one for each input. A category that is not listed is let through."""
+    fields = [
+        element(
+            "MiningField",
+            name=each.name,
+            importance=importances[number] if importances else None,
+            invalidValueTreatment=None if each.categories is None else "asIs",
+        )
+        for number, each in enumerate(features.inputs)
+    ]
+    if features.target:
+        fields.append(element("MiningField", name=features.target.name, usageType="target"))
+    return element("MiningSchema", *fields)
+
+
+def document(features: Features, model: Iterable[str]) -> bytes:
+    """The whole file. `model` is the model's element, in any number of pieces."""
+    used = [*features.inputs, *([features.target] if features.target else [])]
+    fields = [_data_field(each) for each in sorted(used, key=lambda each: each.position)]
+    head = (
+        '<?xml version="1.0" encoding="UTF-8"?>\n'
+        '<PMML xmlns="http://www.dmg.org/PMML-4_4" version="4.4">'
+        + element("Header", element("Application", name="Gemsbok", version=version("gemsbok")))
+        + element("DataDictionary", *fields, numberOfFields=len(fields))
+    )
+    return b"\n".join([head.encode(), *map(str.encode, model), b"</PMML>\n"])
+
+
+def _data_field(column: Input) -> str:
+    if column.categories is None:
+        return element("DataField", name=column.name, optype="continuous", dataType="double")
+    values = (element("Value", value=category) for category in column.categories)
+    return element("DataField", *values, name=column.name, optype="categorical", dataType="string")
+
+
+def _fit(text: str) -> str:
+    if found := _NOT_IN_XML.search(text):
+        near = text[max(0, found.start() - 40) : found.end() + 40]
+        raise GemsbokError(f"XML cannot hold the control character in {near!r}; ignore its column")
+    return text
