@@ -1,0 +1,1 @@
+"""Tables: rows with named columns, whose types are inferred from a model's first rows."""

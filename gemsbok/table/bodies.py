@@ -1,0 +1,247 @@
+"""Splits a request's body into cells: CSV, JSON or Arrow.
+
+Rows are counted from 1 through all parts, without headers and blank lines. Python's parsers define
+the text formats. Arrow's read large bodies, and give way to them when anything is unusual.
+"""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
+
+from gemsbok import tables
+from gemsbok.errors import BadInput, BadRow, Damaged, TooLarge
+from gemsbok.reading.bodies import text_of
+from gemsbok.reading.rules import FEW
+from gemsbok.table import values
+from gemsbok.table.headers import has_names, named
+from gemsbok.table.layout import Column, Layout
+
+T = TypeVar("T", bound=Sized)
+
+ARROW = b"\xff\xff\xff\xff"
+MOST_CELLS = 50_000_000
+_SMALL = 8_000  # bytes
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([{\["]|.*\]\s*($|[\[\n])|\n))')
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_NULLS = ["", " ", *values.MARKS, *(f" {mark}" for mark in values.MARKS)]
+
+
+class Frame(NamedTuple):
+    """Columns of any flat type, by position. One that is absent is missing in every row."""
+
+    columns: dict[int, pa.Array]
+    rows: int
+
+
+Cells = Frame | list[Sequence[Any]]  # many rows, or a few with a value for each column
+
+
+def each_part(parts: Sequence[bytes], read: Callable[[bytes], T]) -> list[T]:
+    found: list[T] = []
+    for part in parts or [b""]:
+        try:
+            found.append(read(part))
+        except BadRow as error:
+            raise BadRow(sum(map(len, found)) + error.row, error.cause) from None
+    return found
+
+
+def cells(part: bytes, layout: Layout, wanted: Collection[Column]) -> Cells:
+    """At least the `wanted` columns of a body."""
+    if part.startswith(ARROW):
+        return frame(arrow_table(part), layout)
+    if len(part) > _SMALL:
+        with suppress(ValueError, pa.ArrowException, csv.Error, RecursionError):
+            if is_json(part[:_SMALL].decode("utf-8-sig", "ignore")):
+                return _json_in_bulk(part, layout)
+            return _csv_in_bulk(part, layout, wanted)
+    text = text_of(part)
+    if is_json(text):
+        return arranged(json_records(text), layout)
+    records: list[Any] = csv_records(text)
+    if records and has_names(layout.index, records[0]):
+        header = named(records.pop(0))
+        _places(layout.under, header)
+        for row, record in enumerate(records, 1):
+            if len(record) != len(header):
+                raise BadRow(row, f"{len(record)} fields, where the header has {len(header)}")
+        records = [dict(zip(header, record, strict=True)) for record in records]
+    return arranged(records, layout)
+
+
+def one_record(text: str) -> Any:
+    """A line of CSV, or a JSON array or object."""
+    if text and '"' not in text and "[" not in text and "{" not in text and "\n" not in text:
+        return text.split(",")
+    records = json_records(text) if is_json(text) else csv_records(text)
+    if len(records) != 1:
+        raise BadRow(1, f"this must be one row, and it is {len(records)}")
+    return records[0]
+
+
+def arranged(records: Sequence[Any], layout: Layout) -> Cells:
+    """Of records that are lists of all columns, or objects."""
+    check_size(len(records), len(layout.names))
+    rows: list[Sequence[Any]] = []
+    try:
+        for record in records:
+            rows.append(layout.arrange(record))
+    except ValueError as error:
+        raise BadRow(len(rows) + 1, str(error)) from None
+    if len(rows) >= FEW:
+        with suppress(ValueError):  # the row is named when they are read one by one
+            return Frame(dict(enumerate(map(as_array, zip(*rows, strict=True)))), len(rows))
+    return rows
+
+
+def as_array(column: Sequence[Any]) -> pa.Array:
+    kinds = set(map(type, column)) - {type(None)}
+    if len(kinds) == 1 and kinds <= {str, int, float, bool}:
+        with suppress(OverflowError):
+            return pa.array(column, from_pandas=False)
+    return pa.array(list(map(values.text, column)), pa.string())
+
+
+def is_json(text: str) -> bool:
+    return bool(_JSON.match(text))
+
+
+def json_records(text: str) -> list[Any]:
+    records: list[Any] = []
+    at = 0
+    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        try:
+            value, at = _DECODER.raw_decode(text, space.end())
+        except (ValueError, RecursionError) as error:
+            raise BadRow(len(records) + 1, f"not valid JSON: {error}") from None
+        several = isinstance(value, list) and (not value or isinstance(value[0], list | dict))
+        records += value if several else [value]
+    return records
+
+
+def csv_records(text: str) -> list[list[str]]:
+    records: list[list[str]] = []
+    try:
+        records.extend(_csv_rows(text))
+    except csv.Error:
+        cause = "a field opens a double quote and does not end with one"
+        raise BadRow(len(records) + 1, cause) from None
+    return records
+
+
+def _csv_rows(text: str) -> Iterator[list[str]]:
+    # Padding may follow a closing quote, unless a stray quote could then swallow the next rows.
+    strict = '"' in text and any(line.count('"') % 2 for line in text.split("\n"))
+    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=strict)
+    return (row for row in reader if len(row) > 1 or (row and row[0].strip()))
+
+
+def arrow_table(data: bytes | pa.Buffer) -> pa.Table:
+    try:
+        table = tables.from_upload(pa.py_buffer(data))
+    except Damaged as error:
+        raise BadInput(f"the body is {error}") from error
+    index = [name for name in table.column_names if name.startswith("__index_level_")]
+    return table.drop_columns(index) if index else table
+
+
+def frame(table: pa.Table, layout: Layout) -> Frame:
+    check_size(len(table), len(layout.names))
+    places = _places(layout.index.places, table.column_names)
+    return Frame(dict(zip(places, map(values.whole, table.columns), strict=True)), len(table))
+
+
+def _places(find: Callable[[list[str]], list[int]], names: list[str]) -> list[int]:
+    try:
+        return find(names)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def check_size(rows: int, width: int) -> None:
+    if rows * width > MOST_CELLS:
+        most = MOST_CELLS // width
+        raise TooLarge(f"a request takes {most:,} rows of this width; send them in pieces")
+
+
+def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Frame:
+    end = part.index(b"\n")
+    [first] = islice(_csv_rows(part[:end].decode("utf-8-sig")), 1)
+    headed = has_names(layout.index, first)
+    places = layout.under(named(first)) if headed else range(len(layout.names))
+    if not part.isascii():
+        part.decode()
+    if (quoted := b'"' in part) and (b', "' in part or b'\n "' in part or b'  "' in part):
+        raise ValueError
+    types = {
+        str(column.position): pa.float64() if column.type == "number" else _CODED
+        for column in wanted
+        if column.position in places
+    }
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(part),
+        pyarrow.csv.ReadOptions(column_names=list(map(str, places)), skip_rows=int(headed)),
+        pyarrow.csv.ParseOptions(quote_char='"' if quoted else False),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=_NULLS, check_utf8=False
+        ),
+    )
+    if quoted or len(places) == 1:  # a row may span lines, or a blank line pass for a row
+        body = part.rstrip()
+        blank = len(places) == 1 and re.search(rb'(?m)^[ \t"]*\r?$', body)
+        unclosed = body[body.rfind(b"\n") :].count(b'"') % 2
+        if blank or unclosed or len(table) + headed != body.count(b"\n") + 1:
+            raise ValueError
+    check_size(len(table), len(layout.names))
+    return Frame({int(name): values.whole(table[name]) for name in types}, len(table))
+
+
+def _json_in_bulk(part: bytes, layout: Layout) -> Frame:
+    part = part.strip()
+    if part.startswith(b"[{") and part.endswith(b"}]"):
+        # Where this falls within a string, the line feed makes the JSON invalid.
+        part = part[1:-1].replace(b"},{" if b"},{" in part[:_SMALL] else b"}, {", b"}\n{")
+    lines = part.count(b"\n") + 1
+    # Arrow's parser takes an object at the start of each block for granted.
+    if not part.startswith(b"{") or part.count(b"\n{") + 1 != lines or _has_bare_return(part):
+        raise ValueError
+    if not part.isascii():
+        part.decode()
+    check_size(lines, len(layout.names))
+    head = part[: part.find(b"\n", 8 * _SMALL) + 1 or None]
+    first = [json.loads(line) for line in head.splitlines()]
+    keys = list(dict.fromkeys(key for record in first for key in record))
+    fields = []
+    for key, at in zip(keys, layout.index.places(keys), strict=True):
+        kinds = {type(record.get(key)) for record in first}
+        numeric = layout.columns[at].type == "number"
+        if bool in kinds or str in kinds:
+            fields.append((key, pa.bool_() if bool in kinds else pa.string()))
+        elif numeric or float in kinds:
+            fields.append((key, pa.float64()))
+        else:
+            fields.append((key, pa.int64() if int in kinds else pa.string()))
+    table = pyarrow.json.read_json(
+        pa.BufferReader(part),
+        parse_options=pyarrow.json.ParseOptions(
+            explicit_schema=pa.schema(fields), unexpected_field_behavior="error"
+        ),
+    )
+    if len(table) != lines:
+        raise ValueError
+    return frame(table, layout)
+
+
+def _has_bare_return(data: bytes) -> bool:
+    return b"\r" in data and data.count(b"\r") != data.count(b"\r\n")
