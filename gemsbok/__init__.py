@@ -11,9 +11,22 @@ if TYPE_CHECKING:
     from gemsbok.app import History as History
     from gemsbok.app import Model as Model
     from gemsbok.app import Score as Score
+    from gemsbok.client import AsyncClient as AsyncClient
     from gemsbok.client import Client as Client
+    from gemsbok.client import HeldBack as HeldBack
+    from gemsbok.errors import BadInput as BadInput
+    from gemsbok.errors import BadRow as BadRow
+    from gemsbok.errors import BadSettings as BadSettings
+    from gemsbok.errors import GemsbokError as GemsbokError
+    from gemsbok.errors import NotFound as NotFound
+    from gemsbok.errors import Refused as Refused
+    from gemsbok.errors import TooLarge as TooLarge
+    from gemsbok.errors import Unavailable as Unavailable
+    from gemsbok.errors import UnknownId as UnknownId
     from gemsbok.kinds import EventApp as EventApp
     from gemsbok.kinds import LineApp as LineApp
+    from gemsbok.rescoring import Candidates as Candidates
+    from gemsbok.rescoring import Rescorer as Rescorer
     from gemsbok.routes import Query as Query
     from gemsbok.settings import Section as Section
 
@@ -22,9 +35,22 @@ _HOMES = {
     "History": "app",
     "Model": "app",
     "Score": "app",
+    "AsyncClient": "client",
     "Client": "client",
+    "HeldBack": "client",
+    "BadInput": "errors",
+    "BadRow": "errors",
+    "BadSettings": "errors",
+    "GemsbokError": "errors",
+    "NotFound": "errors",
+    "Refused": "errors",
+    "TooLarge": "errors",
+    "Unavailable": "errors",
+    "UnknownId": "errors",
     "EventApp": "kinds",
     "LineApp": "kinds",
+    "Candidates": "rescoring",
+    "Rescorer": "rescoring",
     "Query": "routes",
     "Section": "settings",
 }

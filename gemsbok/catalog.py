@@ -20,7 +20,11 @@ def create_app(name: str, model: ModelSettings) -> App[Any]:
     own, known = model.model_extra or {}, kind.Settings.model_fields
     for key in sorted(own.keys() - known.keys()):
         raise BadSettings(f"{place}: {unknown('key', key, [*known, *ModelSettings.model_fields])}")
-    app = kind(validated(kind.Settings, own, place))
+    settings = validated(kind.Settings, own, place)
+    try:
+        app = kind(settings)
+    except BadSettings as error:
+        raise BadSettings(f"{place}: {error}") from error
     selection = model.selection
     if (selection.vary or selection.threshold is not None) and kind.score is App.score:
         raise BadSettings(f"{place}.selection: the app {model.app} has no score to choose by")

@@ -7,6 +7,7 @@ import numpy as np
 from gemsbok.app import Array, Arrays
 from gemsbok.apps.als import history
 from gemsbok.apps.als.journal import Journal
+from gemsbok.apps.als.rescore import highest
 from gemsbok.growing import with_room
 
 
@@ -14,19 +15,26 @@ class Counts:
     """Brought up to date when asked, so that only those who ask pay for them."""
 
     def __init__(self, arrays: Arrays, journal: Journal) -> None:
-        self._counts = {side: arrays[f"{side}.counts"] for side in ("users", "items")}
+        self.stored = {side: arrays[f"{side}.counts"] for side in ("users", "items")}
+        self._counts = self.stored
         self._journal = journal
         self._counted = 0
         self._lock = threading.Lock()
 
-    def largest(self, side: str, count: int) -> tuple[Array, Array]:
-        """The numbers with the largest counts above zero, and those counts."""
+    def first(self, side: str, count: int) -> Array:
+        """Those of the first `count` numbers, as scores."""
+        with self._lock:
+            self._update()
+            return with_room(self._counts[side], count)[:count].astype(np.float64)
+
+    def largest(self, side: str, count: int, only: Array | None = None) -> tuple[Array, Array]:
+        """The numbers with the largest counts above zero, and those counts. `only` is a mask."""
         with self._lock:
             self._update()
             counts = self._counts[side]
-            least = np.partition(counts, -count)[-count] if 0 < count < len(counts) else 0
-            best = np.flatnonzero(counts >= max(least, 1))
-            best = best[np.argsort(-counts[best], kind="stable")[:count]]
+            if only is not None:
+                counts = counts[: len(only)] * only[: len(counts)]
+            best = highest(counts, count, above=0)
             return best, counts[best]
 
     def _update(self) -> None:

@@ -1,5 +1,6 @@
 """A recommender's generation with its live changes."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from gemsbok.apps.als import history, solver, topn
 from gemsbok.apps.als.counts import Counts
 from gemsbok.apps.als.history import Events, Pairs
 from gemsbok.apps.als.journal import NO_EVENTS, Journal
+from gemsbok.apps.als.rescore import rescorer
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.apps.als.vectors import Vectors
 from gemsbok.clock import Clock
@@ -25,6 +27,19 @@ class Side:
         self.journal = Journal(stored)
         # Solves a row of the other side against this one.
         self.folder = solver.Folder(settings.loss, arrays[f"{name}.gram"], self.ids.stored)
+        texts = (pa.py_buffer(arrays[f"{name}.ids.{part}"]) for part in ("offsets", "bytes"))
+        self._stored_ids = pa.LargeStringArray.from_buffers(self.ids.stored, *texts)
+
+    def first_ids(self, count: int) -> pa.ChunkedArray:
+        """All of the generation's, which are not copied, and new ones up to `count`."""
+        new = self.ids.take(np.arange(self.ids.stored, count))
+        return pa.chunked_array([self._stored_ids, new])
+
+    def with_vectors(self, at_once: int) -> Iterator[Array]:
+        """The numbers that have a vector, in pieces."""
+        numbers = np.arange(len(self.ids), dtype=np.int32)
+        for piece in np.array_split(numbers, 1 + len(numbers) // at_once):
+            yield piece[self.vectors.present(piece)]
 
     def table(self, numbers: Array) -> pa.Table:
         vectors = self.vectors.take(numbers)
@@ -56,6 +71,7 @@ class AlsModel(Model):
         index = {k.removeprefix("index."): v for k, v in arrays.items() if k.startswith("index.")}
         self.index = topn.Index(self.items.vectors.stored, index)
         self.counts = Counts(arrays, self.users.journal)
+        self.rescorers = [rescorer(name) for name in settings.rescorers]
         self._typical = float(arrays["typical"][0])
 
     def learn(self, rows: pa.Table) -> Tables:
@@ -145,6 +161,12 @@ class AlsModel(Model):
             return stored
         events = self.users.journal.gather(np.array([user], np.int32))
         return history.settle(events).others
+
+    def scores(self, query: Array, cosine: bool, count: int) -> Array:
+        """Of the first `count` items, for rescorers."""
+        from gemsbok.apps.als import exhaustive  # compiled only where there are any
+
+        return exhaustive.scores(self.items.vectors, query, cosine, count)
 
     @cached_property
     def representatives(self) -> Array:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from gemsbok.apps.als.rescore import Ranking, highest
 from gemsbok.errors import BadInput, UnknownId
 from gemsbok.replies import COUNTS, NUMBER, NUMBERS, SCORES, STRINGS
 from gemsbok.routes import Ask, Query, Slow
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Scores = Iterable[tuple[str, float]]
+About = tuple[str, Sequence[str], Sequence[str]]  # for rescorers: the route, its users and items
 MOST = 100_000
 _NOTHING = np.zeros(0, np.int32)
 # What a hurried query takes on:
@@ -32,11 +35,15 @@ class Page(BaseModel, frozen=True):
         return min(self.offset + self.howMany, 2**31)
 
 
-class CountPage(Page, frozen=True):
+class RescoredPage(Page, frozen=True):
+    rescorerParams: tuple[str, ...] = ()
+
+
+class CountPage(RescoredPage, frozen=True):
     howMany: int = Field(10, ge=0)
 
 
-class TopPage(Page, frozen=True):
+class TopPage(RescoredPage, frozen=True):
     @model_validator(mode="after")
     def _not_too_far(self) -> Self:
         if self.end > MOST:
@@ -74,20 +81,36 @@ def _known(model: "AlsModel", ask: Ask, user: int) -> Array:
 
 
 def _excluded(model: "AlsModel", ask: Ask, user: int) -> Array:
-    return _NOTHING if ask.params.considerKnownItems else _known(model, ask, user)
+    left_in = ask.params.considerKnownItems or not model.settings.known_items
+    return _NOTHING if left_in else _known(model, ask, user)
 
 
-def _top(model: "AlsModel", ask: Ask, query: Array, exclude: Array, cosine: bool = False) -> Scores:
-    page = ask.params
+def _rescored(model: "AlsModel", ask: Ask, about: About, side: "Side", score: Any) -> Array | None:
+    ask.slow_if(True)  # users' code may take any time
+    return Ranking(*about, ask.params.rescorerParams, side, score).rescored(model.rescorers)
+
+
+def _top(
+    model: "AlsModel", ask: Ask, about: About, query: Array, exclude: Array, cosine: bool = False
+) -> Scores:
+    page, items = ask.params, model.items
     count = page.offset + page.howMany
+    if model.rescorers:
+        scores = _rescored(model, ask, about, items, partial(model.scores, query, cosine))
+        if scores is not None:
+            new = np.arange(items.ids.stored, len(scores))
+            scores[new[~items.vectors.present(new)]] = -np.inf
+            scores[exclude[exclude < len(scores)]] = -np.inf
+            best = highest(scores, count, above=-np.inf)[page.offset :]
+            return _listed(items, best, np.nan_to_num(scores[best]))  # JSON has no infinity
     ask.slow_if(count > _FEW_RESULTS)
     budget = model.quick_budget if ask.hurried else None
     found = model.index.top(
-        query, count, exclude, live=model.items.vectors.live, cosine=cosine, budget=budget
+        query, count, exclude, live=items.vectors.live, cosine=cosine, budget=budget
     )
     if found is None:
         raise Slow
-    return _listed(model.items, found[0][page.offset :], found[1][page.offset :])
+    return _listed(items, found[0][page.offset :], found[1][page.offset :])
 
 
 def _listed(side: "Side", numbers: Array, values: Array) -> Scores:
@@ -123,17 +146,23 @@ def _context(model: "AlsModel", ask: Ask, segments: Sequence[str]) -> tuple[Arra
     return np.array(items, np.int32), np.array(strengths, np.float32)
 
 
+def _named(model: "AlsModel", items: Array) -> list[str]:
+    """Only rescorers need a context's ids."""
+    return model.items.ids.texts(items) if model.rescorers else []
+
+
 def recommend(model: "AlsModel", ask: Ask, user: str) -> Scores:
     """The best items for a user"""
     number, vector = _lookup(model.users, user)
-    return _top(model, ask, vector, _excluded(model, ask, number))
+    return _top(model, ask, ("recommend", [user], []), vector, _excluded(model, ask, number))
 
 
 def recommend_to_many(model: "AlsModel", ask: Ask, users: list[str]) -> Scores:
     """The best items for the mean of several users"""
     numbers, vectors = _lookup_all(model.users, ask, users)
     known = [_excluded(model, ask, user) for user in set(numbers.tolist())]
-    return _top(model, ask, vectors.mean(axis=0), np.concatenate(known))
+    about: About = "recommendToMany", users, []
+    return _top(model, ask, about, vectors.mean(axis=0), np.concatenate(known))
 
 
 def recommend_to_anonymous(model: "AlsModel", ask: Ask, items: list[str]) -> Scores:
@@ -141,7 +170,8 @@ def recommend_to_anonymous(model: "AlsModel", ask: Ask, items: list[str]) -> Sco
     numbers, strengths = _context(model, ask, items)
     if (vector := model.vector_with(None, numbers, strengths)) is None:
         raise BadInput(f"no known item with a strength other than 0 is among {'/'.join(items)}")
-    return _top(model, ask, vector, numbers)
+    about: About = "recommendToAnonymous", [], _named(model, numbers)
+    return _top(model, ask, about, vector, numbers)
 
 
 def recommend_with_context(model: "AlsModel", ask: Ask, user: str, items: list[str]) -> Scores:
@@ -151,13 +181,14 @@ def recommend_with_context(model: "AlsModel", ask: Ask, user: str, items: list[s
     ask.slow_if(model.users.journal.length(number) > _SHORT_FOLD)
     if (moved := model.vector_with(number, numbers, strengths)) is not None:
         vector = moved
-    return _top(model, ask, vector, np.concatenate([numbers, _excluded(model, ask, number)]))
+    about = "recommendWithContext", [user], _named(model, numbers)
+    return _top(model, ask, about, vector, np.concatenate([numbers, _excluded(model, ask, number)]))
 
 
 def similarity(model: "AlsModel", ask: Ask, items: list[str]) -> Scores:
     """The items most like the given ones, by cosine"""
     numbers, vectors = _lookup_all(model.items, ask, items)
-    return _top(model, ask, vectors.sum(axis=0), numbers, cosine=True)
+    return _top(model, ask, ("similarity", [], items), vectors.sum(axis=0), numbers, cosine=True)
 
 
 def similarity_to_item(model: "AlsModel", ask: Ask, to: str, items: list[str]) -> Any:
@@ -211,16 +242,23 @@ def representative_items(model: "AlsModel", ask: Ask) -> list[str]:
     return model.items.ids.texts(candidates[vectors.take(candidates).argmax(axis=0)])
 
 
+def _most(model: "AlsModel", ask: Ask, route: str, name: str) -> Scores:
+    side, only = getattr(model, name), None
+    if model.rescorers:
+        scores = _rescored(model, ask, (route, [], []), side, partial(model.counts.first, name))
+        only = None if scores is None else scores > -np.inf
+    numbers, counts = model.counts.largest(name, ask.params.end, only)
+    return _listed(side, numbers[ask.params.offset :], counts[ask.params.offset :])
+
+
 def most_active_users(model: "AlsModel", ask: Ask) -> Scores:
     """The users who know the most items"""
-    users, counts = model.counts.largest("users", ask.params.end)
-    return _listed(model.users, users[ask.params.offset :], counts[ask.params.offset :])
+    return _most(model, ask, "mostActiveUsers", "users")
 
 
 def most_popular_items(model: "AlsModel", ask: Ask) -> Scores:
     """The items that the most users know"""
-    items, counts = model.counts.largest("items", ask.params.end)
-    return _listed(model.items, items[ask.params.offset :], counts[ask.params.offset :])
+    return _most(model, ask, "mostPopularItems", "items")
 
 
 def known_items(model: "AlsModel", ask: Ask, user: str) -> list[str]:
@@ -233,9 +271,8 @@ def known_items(model: "AlsModel", ask: Ask, user: str) -> list[str]:
 
 
 def _all_ids(side: "Side") -> Iterable[str]:
-    numbers = np.arange(len(side.ids), dtype=np.int32)
-    for piece in np.array_split(numbers, 1 + len(numbers) // 10_000):
-        yield from side.ids.texts(piece[side.vectors.present(piece)])
+    for piece in side.with_vectors(10_000):
+        yield from side.ids.texts(piece)
 
 
 def all_users(model: "AlsModel", ask: Ask) -> Iterable[str]:

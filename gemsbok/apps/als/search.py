@@ -44,7 +44,7 @@ def _sink(items: Items, scores: Doubles, size: int, item: int, score: float) -> 
 
 
 @kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
-def _score(vectors: Floats, row: int, query: Floats, length: float, cosine: bool) -> float:
+def score_row(vectors: Floats, row: int, query: Floats, length: float, cosine: bool) -> float:
     dot = squares = 0.0
     for j in range(len(query)):
         dot += np.float64(vectors[row, j]) * np.float64(query[j])
@@ -186,9 +186,9 @@ def search(
                 continue
             budget -= per_score
             if item < count:
-                score = _score(factors, item, query, length, cosine)
+                score = score_row(factors, item, query, length, cosine)
             else:
-                score = _score(live, item - count, query, length, cosine)
+                score = score_row(live, item - count, query, length, cosine)
             if lifting:
                 score += lifts[lift + at]
                 barred[slot] = item + 1

@@ -22,6 +22,9 @@ class AlsSettings(Section):
     decay: float = Field(default=1.0, gt=0, le=1)
     zero_threshold: float = Field(default=0.0, ge=0)
     seed: int = Field(default=0, ge=0)
+    ranking: Literal["als"] = "als"
+    known_items: bool = True  # whether recommendations leave them out
+    rescorers: list[str] = []
 
     @model_validator(mode="wrap")
     @classmethod
