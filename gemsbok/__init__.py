@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from gemsbok.rescoring import Rescorer as Rescorer
     from gemsbok.routes import Query as Query
     from gemsbok.settings import Section as Section
+    from gemsbok.table.app import TableApp as TableApp
+    from gemsbok.table.features import Features as Features
+    from gemsbok.table.settings import TableSettings as TableSettings
+    from gemsbok.table.settings import TargetSettings as TargetSettings
 
 _HOMES = {
     "App": "app",
@@ -53,6 +57,10 @@ _HOMES = {
     "Rescorer": "rescoring",
     "Query": "routes",
     "Section": "settings",
+    "Features": "table.features",
+    "TableApp": "table.app",
+    "TableSettings": "table.settings",
+    "TargetSettings": "table.settings",
 }
 __all__ = sorted(_HOMES)
 

@@ -8,27 +8,35 @@ import pyarrow.parquet as pq
 
 from gemsbok.errors import Damaged
 from gemsbok.store import Store
+from gemsbok.tables import is_table_column
 from gemsbok_schemas.records import ArchiveFile, StoredFile
 
 EVENTS, KEYS = "events", "keys"
 FOLDERS = {EVENTS: "archive", KEYS: "keys"}  # by kind
 POSITION = "position"
+_SAMPLE = 1000  # rows
 _FORMAT = {b"gemsbok.format": b"1"}
 
 
 def write(store: Store, rows: pa.Table, kind: str = EVENTS) -> StoredFile:
     sink = pa.BufferOutputStream()
     rising = [name for name in ("time", POSITION) if name in rows.column_names]
+    # A table's columns mostly repeat a few values. Ids of events are too many to repay the hashing.
+    coded = [name for name in rows.column_names if is_table_column(name) and _repeats(rows[name])]
     pq.write_table(
         rows.replace_schema_metadata(_FORMAT),
         sink,
         compression="zstd",
         compression_level=1,
-        use_dictionary=False,  # ids are too many for a dictionary to repay its hashing
+        use_dictionary=coded or False,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=rising,
     )
     return store.add(FOLDERS[kind], ".parquet", [sink.getvalue()])
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    return len(column) >= _SAMPLE and len(column[:_SAMPLE].unique()) < _SAMPLE // 4
 
 
 def read(store: Store, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:

@@ -4,11 +4,18 @@ import struct
 from collections.abc import Iterable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gemsbok.errors import Damaged
 
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+_MOST_DECODED = 512 << 20
 _TEXT = (pa.string(), pa.large_string())
+
+
+def is_table_column(name: str) -> bool:
+    """Whether a stored column holds one of a table model's own, which are named by position."""
+    return name.startswith("c") and name[1:].isdecimal()
 
 
 def concat(pieces: Iterable[pa.Table]) -> pa.Table:
@@ -46,9 +53,9 @@ def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
 
 
 def from_upload(data: pa.Buffer, schema: pa.Schema | None = None) -> pa.Table:
-    """As `from_bytes`, for a stranger's stream: the table is no larger than the bytes.
+    """As `from_bytes`, for a stranger's stream: a few bytes cannot make a huge table.
 
-    Without a `schema`, any columns of numbers, booleans, times and strings will do.
+    Without a `schema`, any columns of numbers, booleans, times, strings or categories will do.
     """
     try:
         first, *batches = pa.ipc.MessageReader.open_stream(data)
@@ -58,27 +65,49 @@ def from_upload(data: pa.Buffer, schema: pa.Schema | None = None) -> pa.Table:
     if schema is None:
         schema = found.remove_metadata()
         for field in schema:
-            if (
-                field.type not in _TEXT and not pa.types.is_primitive(field.type)
-            ) or field.type == pa.null():
+            if not _is_flat(field.type):
                 raise Damaged(f"a table whose column {field.name[:100]!r} holds {field.type}")
-    if found != schema or any(batch.type != "record batch" for batch in batches):
+    if found != schema or any(each.type not in ("record batch", "dictionary") for each in batches):
         wanted = ", ".join(f"{field.name} ({field.type})" for field in schema)
         raise Damaged(f"not a table with the columns {wanted}")
-    if any(_is_compressed(bytes(batch.metadata)) for batch in batches):
+    if any(map(_is_compressed, batches)):
         raise Damaged("a compressed Arrow stream; send it uncompressed")
-    return pa.Table.from_arrays(from_bytes(data).columns, schema=schema)  # without its metadata
+    table = pa.Table.from_arrays(from_bytes(data).columns, schema=schema)  # without its metadata
+    if len(table) > 8 * len(data) or sum(map(_decoded_size, table.columns)) > _MOST_DECODED:
+        raise Damaged("a table that unpacks to too much; send it in pieces")
+    return table
 
 
-def _is_compressed(message: bytes) -> bool:
+def _is_flat(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    plain = pa.types.is_primitive(kind) and not pa.types.is_interval(kind)
+    return plain or kind in _TEXT or pa.types.is_decimal(kind)
+
+
+def _decoded_size(column: pa.ChunkedArray) -> int:
+    """Of the texts in a column of categories. Each chunk may repeat the whole dictionary."""
+    if not pa.types.is_dictionary(column.type):
+        return 0
+    size = sum(chunk.dictionary.nbytes for chunk in column.chunks)
+    if column.type.value_type in _TEXT and size <= _MOST_DECODED:
+        for chunk in column.chunks:
+            size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+    return int(size)
+
+
+def _is_compressed(batch: pa.Message) -> bool:
     """Pyarrow would unpack any size unasked. This reads a FlatBuffer that it has verified."""
+    message = bytes(batch.metadata)
 
     def field(table: int, number: int) -> int:
         entries = table - struct.unpack_from("<i", message, table)[0]
         size, *offsets = struct.unpack_from(f"<{number + 3}H", message + bytes(12), entries)
         return int(offsets[-1] and table + offsets[-1]) if size > 4 + 2 * number else 0
 
-    header = field(struct.unpack_from("<I", message)[0], 2)  # Message.header
-    return bool(
-        header and field(header + struct.unpack_from("<I", message, header)[0], 3)
-    )  # .compression
+    # Message.header, then DictionaryBatch.data if it is one, then RecordBatch.compression
+    table = struct.unpack_from("<I", message)[0]
+    for number in (2, 1, 3) if batch.type == "dictionary" else (2, 3):
+        if not (at := field(table, number)):
+            return False
+        table = at + struct.unpack_from("<I", message, at)[0]
+    return True

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 def _column(holds: str, *names: str) -> Any:
     text = f"The column of {holds}."
-    return typer.Option(*names, metavar="C", help=text, rich_help_panel="Columns (name or number)")
+    return typer.Option(
+        *names, metavar="C", help=text, rich_help_panel="Columns of events (name or number)"
+    )
 
 
 def _reading(text: str, *names: str) -> Any:
@@ -55,7 +57,7 @@ def ingest(
     ] = None,
     encoding: Annotated[str | None, _reading("The text's encoding, if not UTF-8.")] = None,
 ) -> None:
-    """Send files of events to a model: CSV, TSV, JSON lines or Parquet, compressed or not."""
+    """Send events or a table to a model: CSV, TSV, JSON lines or Parquet, compressed or not."""
     from gemsbok.client import Client
     from gemsbok.reading.files import Options
     from gemsbok.reading.sending import send_file

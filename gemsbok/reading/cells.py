@@ -39,14 +39,7 @@ class Reader:
         raise NotImplementedError
 
     def first(self, pattern: str) -> tuple[str, str] | None:
-        """The place and text of the first cell in the whole file that matches."""
-        for rows in self.table.scan(self.column):
-            cells = rows.columns[0]
-            if cells.type == pa.string():
-                found = where(pc.match_substring_regex(cells, pattern))
-                if len(found):
-                    return f"{self.table.unit} {rows.lines[found[0]]:,}", cells[found[0]].as_py()
-        return None
+        return first_match(self.table, [self.column], pattern)
 
     def ambiguous(self, text: str, doubt: str) -> BadInput:
         place, _ = self.first(rf"^\s*{re.escape(text)}\s*$") or ("a row", text)
@@ -54,6 +47,17 @@ class Reader:
 
     def wrong_type(self, raw: pa.Array, what: str) -> BadInput:
         return BadInput(f"{self.table.label(self.column)} holds {raw.type}, which is not {what}")
+
+
+def first_match(table: Tabular, columns: list[int], pattern: str) -> tuple[str, str] | None:
+    """The place and text of an early cell that matches, looking through the whole file."""
+    for rows in table.scan(*columns):
+        for cells in rows.columns:
+            if cells.type == pa.string():
+                found = where(pc.match_substring_regex(cells, pattern))
+                if len(found):
+                    return f"{table.unit} {rows.lines[found[0]]:,}", cells[found[0]].as_py()
+    return None
 
 
 class Once(Generic[T]):
@@ -95,6 +99,11 @@ def without_missing(texts: pa.Array) -> pa.Array:
     """Trimmed, with nulls for empty cells and for the marks of a missing value."""
     texts = pc.utf8_trim_whitespace(texts)
     return pc.if_else(pc.is_in(texts, _EMPTY), None, texts)
+
+
+def without_nan(values: pa.Array) -> pa.Array:
+    missing = pc.is_nan(values)
+    return pc.if_else(missing, None, values) if missing.true_count else values
 
 
 def each_distinct(texts: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> Cells:

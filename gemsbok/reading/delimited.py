@@ -31,13 +31,14 @@ _DIGIT = re.compile(r"\d")
 _NUMERIC = re.compile(r"[-+]?[\d.,:/ -]*\d")
 
 Record = tuple[int, list[str]]
+Judge = Callable[[list[str], list[list[str]]], bool]  # whether a row is the header of those below
 Numbers = NDArray[np.int64]  # of lines
 
 csv.field_size_limit(LONGEST_LINE)
 
 
 class Delimited(Tabular):
-    """`is_header` knows a header by its names; failing that, one is known by having no numbers."""
+    """`is_header` knows a header by its names; failing that, `judge` by its values."""
 
     separator: str
 
@@ -47,6 +48,7 @@ class Delimited(Tabular):
         is_header: Callable[[list[str]], bool],
         separator: str | None = None,
         header: bool | None = None,
+        judge: Judge | None = None,
     ) -> None:
         self._content = content
         lines = _lines(next(content.blocks(quoted=True)).data)[: _SAMPLE * 10]
@@ -57,7 +59,8 @@ class Delimited(Tabular):
         records = _sample(lines, self.separator)
         if not records:
             raise BadInput("the file has no rows")
-        at = None if header is False else _header(records, is_header, sure=bool(header))
+        judge = (lambda first, below: True) if header else judge or _has_no_numbers
+        at = None if header is False else _header(records, is_header, judge)
         self.has_header = at is not None
         if at is None:
             comment = re.compile(rf"\s*$|# |#(?!.*{re.escape(self.separator)})")
@@ -217,7 +220,7 @@ def _usual_width(records: list[Record]) -> tuple[int, int]:
 
 
 def _separator(lines: list[str], is_header: Callable[[list[str]], bool]) -> str:
-    def merit(separator: str) -> tuple[bool, bool, float, bool, int]:
+    def merit(separator: str) -> tuple[bool, bool, float, bool, bool, int]:
         records = _sample(lines, separator)
         split = [record for record in records if len(record[1]) > 1]
         width, count = _usual_width(split)
@@ -225,13 +228,16 @@ def _separator(lines: list[str], is_header: Callable[[list[str]], bool]) -> str:
         # Ids, dates and titles hold spaces, and rarely tabs.
         named = any(is_header(cells) for _, cells in split[:_MOST_TITLES])
         likely = separator != " " and (named or len(split) * 2 > len(records))
-        return likely, named, share, separator == "\t", width
+        # Between semicolons, the commas of 1,5;2,5 separate nothing.
+        commas = [cell for _, cells in split for cell in cells if "," in cell]
+        decimal = separator == ";" and all(map(_NUMERIC.fullmatch, commas))
+        return likely, named, share, separator == "\t", decimal, width
 
     return max(_SEPARATORS, key=merit)
 
 
 def _header(
-    records: list[Record], is_header: Callable[[list[str]], bool], sure: bool
+    records: list[Record], is_header: Callable[[list[str]], bool], judge: Judge
 ) -> int | None:
     width = _usual_width(records)[0]
     for at, (_, cells) in enumerate(records[:_MOST_TITLES]):
@@ -242,13 +248,16 @@ def _header(
         at for at, (_, cells) in enumerate(records) if sum(map(bool, cells)) >= max(width - 1, 2)
     )
     at = next(full, 0)
+    at = at if at < _MOST_TITLES else 0
     first = records[at][1]
     below = [cells for _, cells in records[at + 1 :] if len(cells) == len(first)]
-    if sure:
-        return at
-    if at < _MOST_TITLES and below and not any(map(_NUMERIC.fullmatch, first)):
+    return at if judge(first, below) else None
+
+
+def _has_no_numbers(first: list[str], below: list[list[str]]) -> bool:
+    if below and not any(map(_NUMERIC.fullmatch, first)):
         for name, column in zip(first, zip(*below, strict=True), strict=True):
             kind = _NUMERIC.fullmatch if _DIGIT.search("".join(first)) else _DIGIT.search
             if name and sum(map(bool, map(kind, column))) >= 0.9 * len(column):
-                return at
-    return None
+                return True
+    return False

@@ -22,7 +22,7 @@ from gemsbok.reading.numbers import Flags, Numbers
 from gemsbok.reading.tabular import Piece, Rows, Tabular, in_order
 from gemsbok.reading.times import Times
 
-_REPEATED = "the header is repeated"
+REPEATED = "the header is repeated"
 _EMPTY_STRENGTH = "the strength has no value; give --empty-strength 1 or --empty-strength delete"
 _EMPTY_TIME = "the time has no value; give --empty-time now, or --time none to leave the column out"
 
@@ -44,7 +44,7 @@ class Options:
 
 class Checked(NamedTuple):
     good: pa.RecordBatch
-    bad: list[dict[str, Any]]  # in order; each has `line`, `cause` and the event as far as it goes
+    bad: list[dict[str, Any]]  # in order; each has its line, its cause, and then the row
     done: float
 
 
@@ -61,7 +61,7 @@ class RowFile(Protocol):
     def read(self) -> Iterator[Checked]: ...
 
     def reconsider(self) -> bool:
-        """Called after `read`. If true, the file has shown more columns and must be read again."""
+        """Called after `read`. If true, the columns have changed and it must be read again."""
 
     def finish(self, rows: pa.Table) -> pa.Table:
         """Apply to good rows what only the whole file could tell."""
@@ -191,7 +191,7 @@ class EventFile:
             return {}
         user, item = (self._table.names[ids.column] for ids in self._ids.values())
         suspects = where(pc.equal(raw["user"], user)).tolist()
-        return {at: _REPEATED for at in suspects if raw["item"][at].as_py() == item}
+        return {at: REPEATED for at in suspects if raw["item"][at].as_py() == item}
 
     def _events(
         self, raw: dict[str, pa.Array], cells: dict[str, Cells], gaps: dict[int, str]
@@ -256,7 +256,7 @@ class EventFile:
                 dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)
             ]
         for row in bad:
-            if row["cause"] == _REPEATED:  # or ingesting the bad rows would make it an event
+            if row["cause"] == REPEATED:  # or ingesting the bad rows would make it an event
                 row["user"] = None
         return sorted(bad, key=lambda row: row["line"])
 

@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from gemsbok.errors import BadInput
 from gemsbok.reading.content import Content, not_utf8
-from gemsbok.reading.delimited import Delimited
+from gemsbok.reading.delimited import Delimited, Judge
 from gemsbok.reading.jsonlines import JsonLines, write_as_lines
 from gemsbok.reading.tabular import Piece, Rows, Tabular
 
 _JSON = re.compile(rb'\s*(\[\s*\]\s*$|(\[\s*)?\{\s*["}])')
+_JSON_ARRAY = re.compile(rb'\s*\[\s*(\[|("|-?\d|null)[^\]\n]*,[^\]\n]*\][ \t,\r]*(\n|$))')
 _PREAMBLE = re.compile(rb"((#|//|/\*|```).*\n)+")
 _JSON_LINE = re.compile(rb'\s*\{[ \t]*["}](?![^\n]*[\[{,][ \t\r]*\n\s+["{])')
 
@@ -26,6 +27,7 @@ def as_table(
     is_header: Callable[[list[str]], bool],
     separator: str | None = None,
     header: bool | None = None,
+    judge: Judge | None = None,
 ) -> Iterator[Tabular]:
     start = next(content.chunks(), b"")
     if start.startswith(b"PAR1") and (b"\0" in start or b"\x15" in start[:8]):
@@ -42,8 +44,10 @@ def as_table(
             yield JsonLines(Content(lines), "JSON objects", unit="object")
     elif (preamble := _PREAMBLE.match(start)) and _JSON.match(start, preamble.end()):
         raise BadInput("line 1 is a comment or a code fence, which JSON cannot have; remove it")
+    elif _JSON_ARRAY.match(start):
+        raise BadInput("line 1 is a JSON array, and a file takes JSON objects; or save it as CSV")
     else:
-        yield Delimited(content, is_header, separator, header)
+        yield Delimited(content, is_header, separator, header, judge)
 
 
 class Parquet(Tabular):

@@ -84,10 +84,11 @@ def _schemas(block: Block, keys: dict[str, bool]) -> Iterator[pa.Schema]:
         return
     for number in (pa.int64(), pa.float64()):
         fields = []
-        for key, exact in keys.items():
+        for key, as_written in keys.items():
             values = [record.get(key) for record in first]
             kind = pa.bool_() if any(isinstance(value, bool) for value in values) else pa.string()
             if numbers := [value for value in values if isinstance(value, Digits)]:
+                exact = as_written or any(len(each) > 15 and each.isdigit() for each in numbers)
                 kind = pa.int64() if exact else number if "".join(numbers).isdigit() else "float64"
             fields.append((key, kind))
         yield pa.schema(fields)

@@ -7,15 +7,24 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gemsbok.reading.cells import Cells, Once, Reader, each_distinct, holds, without_missing
+from gemsbok.reading.cells import (
+    Cells,
+    Once,
+    Reader,
+    each_distinct,
+    first_match,
+    holds,
+    without_missing,
+    without_nan,
+)
 from gemsbok.reading.rules import shown
 from gemsbok.reading.tabular import Tabular
 
 # "1,234" and "1.234" may be a thousand and more, or one and a bit. No other number is in doubt.
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TELLING = (
-    r"^[-+−(]?(\d*[.,](\d{1,2}|\d{4,})|(0?|\d{4,})[.,]\d{3}|\d+[.,]\d+[eE][-+]?\d+"
-    r"|\d{1,3}([., '’\x{a0}\x{202f}]\d{3})+[.,]\d+)[-)]?$"
+    r"^[-+−(]?[$€£¥]? ?(\d*[.,](\d{1,2}|\d{4,})|(0?|\d{4,})[.,]\d{3}|\d+[.,]\d+[eE][-+]?\d+"
+    r"|\d{1,3}([., '’\x{a0}\x{202f}]\d{3})+[.,]\d+)[ \x{a0}\x{202f}]?[%$€£¥]?[-)]?$"
 )
 _SPELLING = {
     mark: re.compile(
@@ -34,29 +43,23 @@ class Numbers(Reader):
     def __init__(self, table: Tabular, column: int, what: str, decimal: str | None = None) -> None:
         super().__init__(table, column)
         self._what = what
-        self._mark = Once(lambda: decimal or self._find_mark())
+        self._mark = Once(lambda: decimal or decimal_mark(table, [column]))
 
     def read(self, raw: pa.Array) -> Cells:
         kind = raw.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_():
-            return Cells(_without_nan(raw.cast(pa.float64(), safe=False)), {})
+            return Cells(without_nan(raw.cast(pa.float64(), safe=False)), {})
         if kind != pa.string():
             raise self.wrong_type(raw, "numbers")
         with suppress(pa.ArrowInvalid):
             values = raw.cast(pa.float64())
             if not holds(raw, b".") or (self._mark() or self._usual_mark()) == ".":
-                return Cells(_without_nan(values), {})
+                return Cells(without_nan(values), {})
         return each_distinct(without_missing(raw), self._parse, pa.float64())
 
     def _usual_mark(self) -> str | None:
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         return None if self.table.separator == ";" else "."
-
-    def _find_mark(self) -> str | None:
-        if not (found := self.first(_TELLING)):
-            return None
-        last: str = re.findall("[.,]", found[1])[-1]
-        return last if found[1].count(last) == 1 else ".,".replace(last, "")
 
     def _parse(self, given: str) -> float:
         text = unicodedata.normalize("NFKC", given).replace("−", "-")
@@ -74,9 +77,12 @@ class Numbers(Reader):
         return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
 
 
-def _without_nan(values: pa.Array) -> pa.Array:
-    missing = pc.is_nan(values)
-    return pc.if_else(missing, None, values) if missing.true_count else values
+def decimal_mark(table: Tabular, columns: list[int]) -> str | None:
+    """By the first number in these columns that tells."""
+    if not (found := first_match(table, columns, _TELLING)):
+        return None
+    last: str = re.findall("[.,]", found[1])[-1]
+    return last if found[1].count(last) == 1 else ".,".replace(last, "")
 
 
 class Flags(Reader):

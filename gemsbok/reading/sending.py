@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 
 import numpy as np
 import orjson
@@ -36,6 +36,10 @@ CHUNK_ROWS, CHUNK_BYTES = 1_000_000, 64_000_000
 
 class Receiver(Protocol):
     """The part of `gemsbok.client.Client` that sending needs."""
+
+    def model(self, name: str) -> dict[str, Any]: ...
+
+    def request(self, method: str, path: str, *, content: bytes) -> object: ...
 
     def source_rows(self, model: str, source: str) -> int: ...
 
@@ -64,7 +68,7 @@ def send_file(
 ) -> Outcome:
     with ExitStack() as stack:
         content = stack.enter_context(opened(path, options.encoding))
-        file = stack.enter_context(_row_file(content, reads, options))
+        file = stack.enter_context(_row_file(client, model, content, reads, options))
         digest = content.digest()
         had = client.source_rows(model, source := _source(digest, file))
         if had and not again and had == file.most_rows():
@@ -98,13 +102,20 @@ def send_file(
 
 
 @contextmanager
-def _row_file(content: Content, reads: str, options: Options) -> Iterator[RowFile]:
+def _row_file(
+    client: Receiver, model: str, content: Content, reads: str, options: Options
+) -> Iterator[RowFile]:
     if reads == "lines":
         yield LineFile(content)
-        return
-    knows_header = partial(is_header, options.columns)
-    with as_table(content, knows_header, options.separator, options.header) as table:
-        yield EventFile(table, options)
+    elif reads == "rows":
+        from gemsbok.table.files import table_file  # slow to import, and built on this package
+
+        with table_file(client, model, content, options) as file:
+            yield file
+    else:
+        knows_header = partial(is_header, options.columns)
+        with as_table(content, knows_header, options.separator, options.header) as table:
+            yield EventFile(table, options)
 
 
 def _source(digest: str, file: RowFile) -> str:
@@ -122,9 +133,8 @@ class _Spool:
     def fill(self, file: RowFile, skip_bad: bool, progress: Callable[[float], None]) -> None:
         for good, bad, done in file.read():
             if bad:
-                self.first_bad = (
-                    self.first_bad or f"{file.unit} {bad[0]['line']:,}: {bad[0]['cause']}"
-                )
+                line, cause, *_ = bad[0].values()
+                self.first_bad = self.first_bad or f"{file.unit} {line:,}: {cause}"
                 if not skip_bad:
                     advice = "Nothing of this file was sent; --skip-bad sets bad rows aside"
                     raise BadInput(f"{self.first_bad}. {advice}")

@@ -56,8 +56,8 @@ class Tabular(ABC):
     def find_all_names(self) -> None:  # noqa: B027
         """Complete `names`, in a format whose later rows may bring new columns."""
 
-    def scan(self, column: int) -> Iterator[Rows]:
-        return (piece.parse() for piece in self.pieces([column]))
+    def scan(self, *columns: int) -> Iterator[Rows]:
+        return (piece.parse() for piece in self.pieces(list(columns)))
 
     def find(self, given: str, option: str) -> int:
         """The column that the user means by a name, in any letter case, or by a number."""

@@ -1,6 +1,5 @@
 """The base of apps whose rows are a table."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
@@ -16,6 +15,7 @@ from gemsbok.table import bodies, first, values
 from gemsbok.table.layout import TIME, Declared, Inferred, Layout
 from gemsbok.table.rows import stored
 from gemsbok.table.settings import TableSettings
+from gemsbok.tables import is_table_column
 
 S = TypeVar("S", bound=TableSettings)
 
@@ -31,7 +31,7 @@ def _one(app: "TableApp[Any]", parts: list[bytes], row: str) -> pa.Table:
 
 
 def _columns(app: "TableApp[Any]", parts: list[bytes]) -> pa.Table:
-    """Settle the columns of a model that has none yet, as `gemsbok ingest` does for its first file"""
+    """Settle the columns of a model that has none yet, as `gemsbok ingest` does"""
     try:
         proposal = Inferred.model_validate_json(b"".join(parts))
     except ValidationError as error:
@@ -106,7 +106,7 @@ class TableApp(App[S]):
         # Not by the layout: settings come and go, and must never disown stored rows.
         *columns, last = list(schema) or [None]
         return bool(columns and last == TIME) and all(
-            re.fullmatch(r"c\d+", column.name) and column.type in (pa.float64(), pa.string())
+            is_table_column(column.name) and column.type in (pa.float64(), pa.string())
             for column in columns
         )
 

@@ -28,6 +28,7 @@ from gemsbok.table.layout import Column, Layout
 T = TypeVar("T", bound=Sized)
 
 ARROW = b"\xff\xff\xff\xff"
+PANDAS_INDEX = "__index_level_"
 MOST_CELLS = 50_000_000
 _SMALL = 8_000  # bytes
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([{\["]|.*\]\s*($|[\[\n])|\n))')
@@ -152,7 +153,7 @@ def arrow_table(data: bytes | pa.Buffer) -> pa.Table:
         table = tables.from_upload(pa.py_buffer(data))
     except Damaged as error:
         raise BadInput(f"the body is {error}") from error
-    index = [name for name in table.column_names if name.startswith("__index_level_")]
+    index = [name for name in table.column_names if name.startswith(PANDAS_INDEX)]
     return table.drop_columns(index) if index else table
 
 
@@ -185,7 +186,7 @@ def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Fra
     if (quoted := b'"' in part) and (b', "' in part or b'\n "' in part or b'  "' in part):
         raise ValueError
     types = {
-        str(column.position): pa.float64() if column.type == "number" else _CODED
+        str(column.position): pa.float64() if column.numeric else _CODED
         for column in wanted
         if column.position in places
     }
@@ -225,7 +226,7 @@ def _json_in_bulk(part: bytes, layout: Layout) -> Frame:
     fields = []
     for key, at in zip(keys, layout.index.places(keys), strict=True):
         kinds = {type(record.get(key)) for record in first}
-        numeric = layout.columns[at].type == "number"
+        numeric = layout.columns[at].numeric
         if bool in kinds or str in kinds:
             fields.append((key, pa.bool_() if bool in kinds else pa.string()))
         elif numeric or float in kinds:

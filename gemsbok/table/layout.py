@@ -54,6 +54,7 @@ class Column:
     role: Literal["input", "target", "left out"]
     why: str | None
     marks: Marks
+    numeric: bool  # whether it is stored as numbers, as classes may be too
 
     @property
     def stored(self) -> str:
@@ -120,15 +121,16 @@ class Layout:
                 kind = "number" if self.task == "regression" else "category"
                 # "None" is a common class, and a row without a target would be refused anyway.
                 own = marks - {"None"} if declared.missing is None else marks
-                self.target = column = Column(name, at, kind, "target", None, own)
+                numeric = "number" in (kind, types.get(at, found.type))
+                self.target = column = Column(name, at, kind, "target", None, own, numeric)
             elif kind == "ignore":
                 why = "the settings say so" if at in types else found.why
-                column = Column(name, at, kind, "left out", why, marks)
+                column = Column(name, at, kind, "left out", why, marks, False)
             else:
-                column = Column(name, at, kind, "input", None, marks)
+                column = Column(name, at, kind, "input", None, marks, kind == "number")
             self.columns.append(column)
         fields = [
-            (column.stored, pa.float64() if column.type == "number" else pa.string())
+            (column.stored, pa.float64() if column.numeric else pa.string())
             for column in self.columns
         ]
         self.schema = pa.schema([*fields, TIME])

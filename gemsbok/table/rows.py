@@ -40,7 +40,7 @@ def _row(number: int, cells: Sequence[Any], layout: Layout) -> tuple[Any, ...]:
     row: list[Any] = []
     try:
         for column, cell in zip(layout.columns, cells, strict=True):
-            if column.type == "number":
+            if column.numeric:
                 found = values.number(cell, column.marks)
                 row.append(None if math.isnan(found) else found)
             elif (word := values.text(cell)) and len(word.encode()) > MOST_BYTES:
@@ -65,7 +65,7 @@ def typed(frame: Frame, layout: Layout) -> tuple[list[pa.Array], dict[int, str]]
         raw = frame.columns.get(column.position)
         if raw is None:
             found, causes = pa.nulls(frame.rows, layout.schema.field(column.position).type), {}
-        elif column.type == "number":
+        elif column.numeric:
             found, causes = values.numbers(raw, column.marks)
         else:
             found = values.texts(raw)
@@ -75,7 +75,7 @@ def typed(frame: Frame, layout: Layout) -> tuple[list[pa.Array], dict[int, str]]
         faults = {row: column.fault(cause) for row, cause in causes.items()} | faults
     if target := layout.target:
         given = columns[target.position]
-        known = given if target.type == "number" else values.unmarked(given, target.marks)
+        known = given if target.numeric else values.unmarked(given, target.marks)
         for row in where(known.is_null()).tolist():
             faults.setdefault(row, _no_target(target, given[row].as_py()))
     elif all(column.null_count for column in columns):

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gemsbok.reading.cells import MISSING, Cells, each_distinct
+from gemsbok.reading.cells import MISSING, Cells, each_distinct, without_nan
 from gemsbok.reading.rules import shown
 
 # With all that pandas takes for missing, so that a file and its DataFrame agree.
@@ -67,7 +67,7 @@ def texts(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         return texts(column.dictionary).take(column.indices)
     if pa.types.is_floating(kind):
-        column = _without_nan(column.cast(pa.float32()) if kind == pa.float16() else column)
+        column = without_nan(column.cast(pa.float32()) if kind == pa.float16() else column)
     if pa.types.is_timestamp(kind):  # as a file would have it: no zeros that say nothing
         column = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
         return pc.replace_substring_regex(column, r"( 00:00:00)?(\.0+)?$", "", max_replacements=1)
@@ -88,9 +88,9 @@ def numbers(column: pa.Array, marks: Marks) -> Cells:
         if not pc.is_finite(values).false_count:
             return Cells(values, {})
         if exact and not pc.is_inf(values).true_count:
-            return Cells(_without_nan(values), {})
+            return Cells(without_nan(values), {})
     values, faults = each_distinct(column, partial(number, marks=marks), pa.float64())
-    return Cells(_without_nan(values), faults)
+    return Cells(without_nan(values), faults)
 
 
 def unmarked(words: pa.Array, marks: Marks) -> pa.Array:
@@ -101,8 +101,3 @@ def unmarked(words: pa.Array, marks: Marks) -> pa.Array:
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _without_nan(values: pa.Array) -> pa.Array:
-    missing = pc.is_nan(values)
-    return pc.if_else(missing, None, values) if missing.true_count else values
