@@ -11,9 +11,13 @@ if TYPE_CHECKING:
     from gemsbok.app import History as History
     from gemsbok.app import Model as Model
     from gemsbok.app import Score as Score
+    from gemsbok.app import packed as packed
+    from gemsbok.app import unpacked as unpacked
     from gemsbok.client import AsyncClient as AsyncClient
     from gemsbok.client import Client as Client
     from gemsbok.client import HeldBack as HeldBack
+    from gemsbok.dataflow import Flow as Flow
+    from gemsbok.dataflow import by_hash as by_hash
     from gemsbok.errors import BadInput as BadInput
     from gemsbok.errors import BadRow as BadRow
     from gemsbok.errors import BadSettings as BadSettings
@@ -25,9 +29,19 @@ if TYPE_CHECKING:
     from gemsbok.errors import UnknownId as UnknownId
     from gemsbok.kinds import EventApp as EventApp
     from gemsbok.kinds import LineApp as LineApp
+    from gemsbok.replies import COUNTS as COUNTS
+    from gemsbok.replies import JSON as JSON
+    from gemsbok.replies import NUMBER as NUMBER
+    from gemsbok.replies import NUMBERS as NUMBERS
+    from gemsbok.replies import RAW as RAW
+    from gemsbok.replies import SCORES as SCORES
+    from gemsbok.replies import STRINGS as STRINGS
+    from gemsbok.replies import Shape as Shape
     from gemsbok.rescoring import Candidates as Candidates
     from gemsbok.rescoring import Rescorer as Rescorer
+    from gemsbok.routes import Ask as Ask
     from gemsbok.routes import Query as Query
+    from gemsbok.routes import Write as Write
     from gemsbok.settings import Section as Section
     from gemsbok.table.app import TableApp as TableApp
     from gemsbok.table.features import Features as Features
@@ -61,6 +75,20 @@ _HOMES = {
     "TableApp": "table.app",
     "TableSettings": "table.settings",
     "TargetSettings": "table.settings",
+    "packed": "app",
+    "unpacked": "app",
+    "Flow": "dataflow",
+    "by_hash": "dataflow",
+    "COUNTS": "replies",
+    "JSON": "replies",
+    "NUMBER": "replies",
+    "NUMBERS": "replies",
+    "RAW": "replies",
+    "SCORES": "replies",
+    "STRINGS": "replies",
+    "Shape": "replies",
+    "Ask": "routes",
+    "Write": "routes",
 }
 __all__ = sorted(_HOMES)
 

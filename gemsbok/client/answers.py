@@ -1,0 +1,122 @@
+"""Calls to forests, clusterings, word counters and users' own apps."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import orjson
+
+from gemsbok.client.calls import Calls, call, row_call
+from gemsbok.client.recommender import Id, id_text
+from gemsbok.client.rows import Row, Rows, batch_of, is_one, posted
+from gemsbok.errors import BadInput
+
+T = TypeVar("T")
+
+
+class AnswerCalls(Calls):
+    async def _answers(
+        self, path: str, rows: Row | Rows, params: dict[str, Any] | None = None
+    ) -> list[Any]:
+        batch, answers = await batch_of(self._link, rows), []
+        async for _, response in posted(self._link, path, batch, params=params):
+            answers += orjson.loads(response.content)
+        if len(answers) != len(batch.rows):
+            raise BadInput(
+                f"{len(batch.rows):,} rows got {len(answers):,} answers; "
+                "a line must not be blank, or hold several rows"
+            )
+        return answers
+
+    async def _each(
+        self, model: str | None, route: str, rows: Row | Rows, read: Callable[[Any], T]
+    ) -> T | list[T]:
+        answers = await self._answers(self._link.path(model, route), rows)
+        return read(answers[0]) if is_one(rows) else list(map(read, answers))
+
+    @row_call
+    async def predict(self, rows: Row | Rows, *, model: str | None = None) -> Any:
+        """A forest's answer for a row, or a list for many: labels as text, or numbers."""
+        task = (await self._link.about(model)).get("task")
+        if task is None:  # it may have had its first rows since
+            task = (await self._link.about(model, fresh=True)).get("task")
+        return await self._each(model, "predict", rows, float if task == "regression" else str)
+
+    @row_call
+    async def probabilities(
+        self, rows: Row | Rows, *, model: str | None = None
+    ) -> dict[str, float] | list[dict[str, float]]:
+        """Each label's probability for a row, or a list of those for many."""
+        return await self._each(model, "classificationDistribution", rows, _by_id)
+
+    @call
+    async def importances(self, *, model: str | None = None) -> dict[str, float]:
+        """How much a forest relies on each column."""
+        return _by_id(await self._link.get(self._link.path(model, "importances")))
+
+    @row_call
+    async def assign(self, rows: Row | Rows, *, model: str | None = None) -> int | list[int]:
+        """The cluster that is nearest to a row, or a list for many."""
+        return await self._each(model, "assign", rows, int)
+
+    @row_call
+    async def distance_to_nearest(
+        self, rows: Row | Rows, *, model: str | None = None
+    ) -> float | list[float]:
+        """The distance from a row to the nearest centre, or a list for many."""
+        return await self._each(model, "distanceToNearest", rows, float)
+
+    @call
+    async def clusters(self, *, model: str | None = None) -> list[dict[str, Any]]:
+        """Each cluster, with its size and its centre."""
+        return list(await self._link.get(self._link.path(model, "clusters")))
+
+    @call
+    async def count(self, word: str, *, model: str | None = None) -> int:
+        """How often a word has occurred."""
+        return int(await self._link.get(self._link.path(model, "count", word)))
+
+    @call
+    async def counts(self, *, model: str | None = None) -> dict[str, int]:
+        """How often each word has occurred."""
+        return dict(await self._link.get(self._link.path(model, "count")))
+
+    @call
+    async def distinct(self, word: str, *, model: str | None = None) -> int:
+        """How many different words have shared a line with this one."""
+        return int(await self._link.get(self._link.path(model, "distinct", word)))
+
+    @call
+    async def distinct_counts(self, *, model: str | None = None) -> dict[str, int]:
+        """For each word, how many different words have shared a line with it."""
+        return dict(await self._link.get(self._link.path(model, "distinct")))
+
+    @call
+    async def query(
+        self,
+        /,
+        route: str,
+        *segments: Id,
+        rows: Row | Rows | None = None,
+        model: str | None = None,
+        **params: Any,
+    ) -> Any:
+        """Any app's answer to `GET route/segment/…?params`, or with `rows` to a POST of them."""
+        path = self._link.path(model, *route.strip("/").split("/"), *map(id_text, segments))
+        if rows is None:
+            return _decoded((await self._link.request("GET", path, params=params)).content)
+        pieces = posted(self._link, path, await batch_of(self._link, rows), params=params)
+        answers = [_decoded(response.content) async for _, response in pieces]
+        if len(answers) == 1 or not all(isinstance(answer, list) for answer in answers):
+            return answers[0] if len(answers) == 1 else answers
+        return [each for answer in answers for each in answer]
+
+
+def _by_id(scores: list[dict[str, Any]]) -> dict[str, float]:
+    return {each["id"]: each["value"] for each in scores}
+
+
+def _decoded(content: bytes) -> Any:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(content)
+    return content.decode()  # Oryx's raw answers are unquoted even as JSON

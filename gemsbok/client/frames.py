@@ -1,0 +1,101 @@
+"""DataFrames and Arrow tables, in the plain column types that the server takes."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gemsbok.client.rows import is_pandas
+from gemsbok.errors import BadInput, BadRow
+from gemsbok.reading import formats, tabular
+from gemsbok.reading.files import EventFile, Options
+from gemsbok.reading.rules import SCHEMA
+
+_PIECE = 1 << 17
+_MIXED = (pa.ArrowException, OverflowError)
+_OPTION = re.compile(r"--([a-z]+(?:-[a-z]+)?)")
+
+
+def plain_table(frame: Any) -> pa.Table:
+    table = table_of(frame)
+    columns = [
+        pa.chunked_array(map(formats._simple, column.chunks)) if len(column) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def table_of(frame: Any) -> pa.Table:
+    """A DataFrame's index is no column."""
+    if is_pandas(frame):
+        names, columns = map(str, frame.columns), [column for _, column in frame.items()]
+        return pa.table(list(map(_column, columns)), list(names))
+    try:
+        return pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise BadInput(
+            f"this {type(frame).__name__} is no table; give one row as a dict ({error})"
+        ) from error
+
+
+def table_of_dicts(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    names = list({name: None for row in rows for name in row})
+    columns = [_column([row.get(name) for row in rows]) for name in names]
+    return pa.table(columns, list(map(str, names)))
+
+
+def _column(values: Any) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except _MIXED:  # such as numbers among text
+        gaps = values.isna() if hasattr(values, "isna") else [v is None or v != v for v in values]
+        return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(gaps))
+
+
+class _InMemory(tabular.Tabular):
+    description, unit = "a table", "row"
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table, self.names = table, table.column_names
+
+    def most_rows(self) -> int:
+        return len(self._table)
+
+    def pieces(self, wanted: list[int], exact: Collection[int] = ()) -> Iterator[tabular.Piece]:
+        for at in range(0, len(self._table), _PIECE):
+            columns = [c.combine_chunks() for c in self._table.select(wanted).slice(at, _PIECE)]
+            yield tabular.Piece(partial(formats._rows, columns, at), at / len(self._table))
+
+
+def events(table: pa.Table, options: Options) -> pa.Table:
+    """Read as `gemsbok ingest` reads a Parquet file. All is checked before any of it is sent."""
+    if not len(table):
+        return SCHEMA.empty_table()
+    batches = []
+    try:
+        file = EventFile(_InMemory(table), options)
+        for good, bad, _ in file.read():
+            if bad:
+                raise BadRow(bad[0]["line"], bad[0]["cause"])
+            batches.append(good)
+    except BadInput as error:
+        raise in_python(error) from None
+    return file.finish(pa.Table.from_batches(batches))
+
+
+def in_python(error: BadInput) -> BadInput:
+    """Advice names the command's options, which are keyword arguments here."""
+    if isinstance(error, BadRow):
+        return BadRow(error.row, str(in_python(BadInput(error.cause))))
+    return BadInput(_OPTION.sub(lambda found: found[1].replace("-", "_") + "=", str(error)))
+
+
+def lines(table: pa.Table) -> list[str]:
+    if "text" not in table.column_names and table.num_columns != 1:
+        raise BadInput("a table of lines has one column, or one that is called 'text'")
+    return list(
+        table["text" if table.num_columns > 1 else 0].cast("string").drop_null().to_pylist()
+    )
