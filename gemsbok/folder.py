@@ -10,6 +10,7 @@ ADMIN_KEY = "admin.key"
 URL = "url"
 KAFKA = "kafka.servers"
 CONFIG = "config.path"
+CERTIFICATE = "served.crt"
 
 
 def is_loopback(host: str) -> bool:

@@ -24,8 +24,11 @@ from gemsbok.http.deployment import deployment_app
 from gemsbok.http.endpoints import Router
 from gemsbok.http.front import Front
 from gemsbok.http.guard import Guard
+from gemsbok.http.prefix import under
 from gemsbok.http.protocol import Protocol
+from gemsbok.http.read_only import read_only
 from gemsbok.launch.ports import listen_on
+from gemsbok.launch.tls import load_certificate
 from gemsbok.service import Context, Service
 from gemsbok.settings import Settings
 from gemsbok.tasks import race
@@ -102,15 +105,21 @@ def _server(context: Context, services: list[Service]) -> uvicorn.Server:
     settings = context.settings
     endpoints = [endpoint for service in services for endpoint in service.endpoints()]
     endpoints += [each for model in context.models.values() for each in model_endpoints(model)]
+    if settings.http.read_only:
+        endpoints = list(map(read_only, endpoints))
     router = Router(endpoints, next(iter(context.models)))
     status.observe(context)
-    app: Any = Front(Guard(settings), router, deployment_app(context, router), context.telemetry)
+    guard, tls = Guard(settings), load_certificate(settings)
+    app: Any = Front(guard, router, deployment_app(context, guard, router), context.telemetry)
+    if settings.http.prefix:
+        app = under(settings.http.prefix, app)
     if origins := [origin.rstrip("/") for origin in settings.http.allowed_origins]:
         app = CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"])
     return _Server(
         uvicorn.Config(
             app,
             http=Protocol,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             ws="none",
             lifespan="off",
             interface="asgi3",

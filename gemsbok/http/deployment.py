@@ -12,14 +12,16 @@ from starlette.exceptions import HTTPException
 from gemsbok import status
 from gemsbok.errors import GemsbokError, unknown
 from gemsbok.http.endpoints import Router
-from gemsbok.http.guard import allows, require
+from gemsbok.http.guard import Guard, allows, require
 from gemsbok.http.openapi import with_models
 from gemsbok.service import Context
 
 
-def deployment_app(context: Context, router: Router) -> FastAPI:
+def deployment_app(context: Context, guard: Guard, router: Router) -> FastAPI:
     # FastAPI's own pages are off: they need no key, and load scripts from another site.
     app = FastAPI(title="Gemsbok", version=version("gemsbok"), openapi_url=None)
+    prefix = context.settings.http.prefix
+    routes = f"{prefix}/openapi.json"
 
     def visible(request: Request) -> list[str]:
         key = request.scope["key"]
@@ -28,11 +30,11 @@ def deployment_app(context: Context, router: Router) -> FastAPI:
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi(request: Request) -> dict[str, Any]:
         require(request.scope["key"], None)
-        return with_models(app.openapi(), router, visible(request))
+        return with_models(app.openapi(), router, visible(request), context.settings)
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:
-        return PlainTextResponse("Gemsbok. See /status, and /openapi.json for the routes.\n")
+        return PlainTextResponse(f"Gemsbok. See {prefix}/status, and {routes} for the routes.\n")
 
     @app.api_route("/health", methods=["HEAD"], include_in_schema=False)
     @app.get("/health")
@@ -61,14 +63,16 @@ def deployment_app(context: Context, router: Router) -> FastAPI:
         return Response(body, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     @app.exception_handler(GemsbokError)
-    async def ours(_: Request, error: GemsbokError) -> Response:
-        challenge = {"www-authenticate": "Bearer"} if error.status == 401 else None
-        return PlainTextResponse(str(error), error.status, challenge)
+    async def ours(request: Request, error: GemsbokError) -> Response:
+        response = PlainTextResponse(str(error), error.status)
+        if error.status == 401:
+            response.raw_headers += guard.challenges(request.scope)
+        return response
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
-        text = error.detail if error.status_code != 404 else "no such route; see /openapi.json"
-        named = re.match(r"/models/([^/]+)", request.scope["path"])
+        text = error.detail if error.status_code != 404 else f"no such route; see {routes}"
+        named = re.match(r"/models/([^/]+)", request.scope["path"].removeprefix(prefix))
         if named and named[1] not in visible(request):
             text = unknown("model", named[1], visible(request))
         return PlainTextResponse(text, error.status_code, error.headers)

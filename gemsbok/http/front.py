@@ -18,7 +18,6 @@ from gemsbok.http.guard import Guard, require
 from gemsbok.telemetry import TRACEPARENT, Telemetry
 
 log = logging.getLogger("gemsbok")
-_ADVICE = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
 _COMPRESSORS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"gzip": gzip.compress,
     b"deflate": zlib.compress,
@@ -38,7 +37,7 @@ class Front:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, headers, endpoint = perf_counter(), dict(scope["headers"]), None
         try:
-            key = self._guard.identify(headers)
+            key = self._guard.identify(scope, headers)
             found = self._router.find(scope["method"], scope["raw_path"])
             if found is None:
                 scope["key"] = key
@@ -59,15 +58,19 @@ class Front:
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["raw_path"][:200])
             response = 500, TEXT, b"the server failed; its log has the cause"
-        await _respond(response, headers, send)
+        advice = self._guard.challenges(scope) if response[0] == 401 else []
+        await _respond(response, advice, headers, send)
         if endpoint:
             self._series(endpoint.model, endpoint.path, response[0]).record(perf_counter() - began)
         return None
 
 
-async def _respond(response: Response, asked: dict[bytes, bytes], send: Send) -> None:
+async def _respond(
+    response: Response, headers: list[tuple[bytes, bytes]], asked: dict[bytes, bytes], send: Send
+) -> None:
     status, kind, body = response
-    headers = [*_ADVICE.get(status, ())]
+    if status == 503:
+        headers.append((b"retry-after", b"1"))
     if len(body) >= _WORTH_COMPRESSING and (coding := _coding(asked)):
         body = await asyncio.to_thread(_COMPRESSORS[coding], body, 1)
         headers += [(b"content-encoding", coding), (b"vary", b"accept-encoding")]

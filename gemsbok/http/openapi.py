@@ -4,21 +4,30 @@ import re
 from typing import Any
 
 from gemsbok.http.endpoints import Endpoint, Router
+from gemsbok.settings import Settings
 
 _SEGMENT = re.compile(r"\{(\w+)([+*]?)\}")
 
 
-def with_models(document: dict[str, Any], router: Router, models: list[str]) -> dict[str, Any]:
+def with_models(
+    document: dict[str, Any], router: Router, models: list[str], settings: Settings
+) -> dict[str, Any]:
     paths = dict(document["paths"])
     for endpoint in (each for each in router.endpoints if each.model in models):
         path = _SEGMENT.sub(r"{\1}", endpoint.path)
         for prefix in [f"/models/{endpoint.model}/"] + ["/"] * (endpoint.model == router.first):
             operation = {endpoint.method.lower(): _operation(endpoint)}
             paths[prefix + path] = paths.get(prefix + path, {}) | operation
-    components = document.get("components", {}) | {
-        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}
+    schemes = {"key": "bearer"}
+    if any(key.user for key in settings.keys.values()):
+        schemes |= {"digest": "digest", "basic": "basic"}
+    ways = {name: {"type": "http", "scheme": scheme} for name, scheme in schemes.items()}
+    return document | {
+        "servers": [{"url": settings.http.prefix or "/"}],
+        "paths": paths,
+        "components": document.get("components", {}) | {"securitySchemes": ways},
+        "security": [*({name: []} for name in ways), {}],
     }
-    return document | {"paths": paths, "components": components, "security": [{"key": []}, {}]}
 
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:

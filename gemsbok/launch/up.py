@@ -20,9 +20,11 @@ from gemsbok.client import Client
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.launch.broker import Broker
 from gemsbok.launch.ports import listen_on
+from gemsbok.launch.publish import publish
 from gemsbok.launch.ray_head import RayHead
 from gemsbok.launch.supervisor import Child, Supervisor
-from gemsbok.settings import Settings, config_file
+from gemsbok.launch.tls import load_certificate
+from gemsbok.settings import Http, Settings, config_file
 
 PIDS = "pids.json"
 
@@ -41,7 +43,7 @@ class Deployment:
 
     def client(self, patience: float = 60) -> Client:
         """A client with the admin key."""
-        return Client(self.url, folder.secret(self.dir, folder.ADMIN_KEY), patience=patience)
+        return Client(self.url, folder.secret(self.dir, folder.ADMIN_KEY), self.dir, patience)
 
     def wait(self) -> None:
         """Return on Ctrl-C or SIGTERM."""
@@ -92,9 +94,10 @@ def running(
         # The socket outlives the workers, so a request that comes during a restart just waits.
         listener = stack.enter_context(listen_on(settings.http.host, settings.http.port))
         folder.secret(data, folder.ADMIN_KEY)
+        load_certificate(settings)
         stack.callback((data / PIDS).unlink, missing_ok=True)
         supervisor = stack.enter_context(
-            Supervisor(lambda pids: _publish(data / PIDS, json.dumps(pids)), locks=[lock])
+            Supervisor(lambda pids: publish(data / PIDS, json.dumps(pids)), locks=[lock])
         )
 
         if (kafka := settings.kafka.servers) is None:
@@ -117,10 +120,10 @@ def running(
         for child in _services(variables, listener.fileno(), settings.http.workers):
             supervisor.start(child)
 
-        deployment = Deployment(_url(listener), kafka, data, supervisor)
-        _publish(data / folder.KAFKA, kafka)
-        _publish(data / folder.CONFIG, str(path or ""))
-        _publish(data / folder.URL, deployment.url)
+        deployment = Deployment(_url(listener, settings.http), kafka, data, supervisor)
+        publish(data / folder.KAFKA, kafka)
+        publish(data / folder.CONFIG, str(path or ""))
+        publish(data / folder.URL, deployment.url)
         _wait_until_serving(deployment)
         yield deployment
 
@@ -189,14 +192,8 @@ def _locked(data: Path) -> Iterator[int]:
         yield file.fileno()
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, http: Http) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _publish(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, never a part."""
-    draft = path.with_name(f".{path.name}")
-    draft.write_text(text + "\n")
-    draft.replace(path)
+    host = f"[{host}]" if ":" in host else host
+    return f"{'https' if http.tls_cert else 'http'}://{host}:{port}{http.prefix}"
