@@ -1,0 +1,46 @@
+"""The clustering app, as the services see it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from gemsbok.app import Arrays, History, Model, Score, Trained
+from gemsbok.apps.kmeans.export import to_pmml
+from gemsbok.apps.kmeans.queries import QUERIES
+from gemsbok.apps.kmeans.settings import KMeansSettings
+from gemsbok.clock import Clock
+from gemsbok.table.app import TableApp, table_writes
+from gemsbok.table.features import Features
+
+if TYPE_CHECKING:
+    from gemsbok.apps.kmeans.model import KMeansModel
+
+MOST_CATEGORIES = 250  # of a column; each widens every centre, and a rarer one can hardly move any
+
+
+class KMeans(TableApp[KMeansSettings]):
+    """Modules with compiled code are imported when first needed, which ingest never does."""
+
+    Settings = KMeansSettings
+    writes = table_writes("add")
+    queries = QUERIES
+    exports = {"model.pmml": to_pmml}  # noqa: RUF012
+
+    def train(self, history: History) -> Trained:
+        from gemsbok.apps.kmeans.train import train
+
+        return train(Features.fit(self, history, MOST_CATEGORIES), history, self.settings)
+
+    def load(self, arrays: Arrays, clock: Clock) -> Model:
+        from gemsbok.apps.kmeans.model import KMeansModel
+
+        return KMeansModel(arrays)
+
+    def score(self, model: "KMeansModel", test: pa.Table) -> Score:
+        from gemsbok.apps.kmeans.quality import score
+
+        return score(model, np.array(model.features.vectors(test)), self.settings)
+
+    def warm(self) -> None:
+        from gemsbok.apps.kmeans import model  # noqa: F401
