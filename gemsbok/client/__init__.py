@@ -91,6 +91,7 @@ class _Client(WritingCalls, RecommenderCalls, AnswerCalls, AdminCalls):
 
     @call
     async def close(self) -> None:
+        """Close its connections."""
         await self._link.close()
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,6 @@ from gemsbok.reading.files import EventFile, Options
 from gemsbok.reading.rules import SCHEMA
 
 _PIECE = 1 << 17
-_MIXED = (pa.ArrowException, OverflowError)
 _OPTION = re.compile(r"--([a-z]+(?:-[a-z]+)?)")
 
 
@@ -48,11 +48,13 @@ def table_of_dicts(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 def _column(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except _MIXED:  # such as numbers among text
-        gaps = values.isna() if hasattr(values, "isna") else [v is None or v != v for v in values]
-        return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(gaps))
+    """As text where Arrow has no plain type for it: numbers among words, periods, intervals."""
+    with suppress(pa.ArrowException, OverflowError):
+        column = pa.array(values, from_pandas=True)
+        if "extension<pandas." not in str(column.type):
+            return column
+    gaps = values.isna() if hasattr(values, "isna") else [v is None or v != v for v in values]
+    return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(gaps))
 
 
 class _InMemory(tabular.Tabular):
