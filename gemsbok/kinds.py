@@ -1,12 +1,16 @@
 """The rows that an app can take: users' events, or lines of text. Tables are in `gemsbok.table`."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import orjson
 import pyarrow as pa
 
 from gemsbok.app import App, S
+from gemsbok.errors import BadRow
+from gemsbok.oryx.lines import as_csv
 from gemsbok.reading import bodies, events
 from gemsbok.routes import Write
 from gemsbok_schemas import arrow_schema
@@ -32,6 +36,15 @@ def _delete(app: App[Any], parts: list[bytes], user: str, item: str) -> pa.Table
     return events.one_event(user, item, "", delete=True)
 
 
+def _events_of(objects: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """Read as the body of `/events` is, so that a topic and a request agree."""
+    with suppress(TypeError):
+        # A null may stand for a NaN, which must be refused and not take the default.
+        if b"null" not in (body := orjson.dumps(objects)):
+            return events.from_json([body])
+    return events.from_json([json.dumps(objects).encode()])
+
+
 class EventApp(App[S]):
     """Its rows are `user`, `item`, `strength`, `time`, `type` and `delete`."""
 
@@ -53,10 +66,10 @@ class EventApp(App[S]):
         return list(arrow_schema(self.record).names)
 
     def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> pa.Table:
-        return events.from_json([b"\n".join(map(orjson.dumps, objects))])
+        return _events_of(objects)
 
     def from_lines(self, lines: Sequence[str]) -> pa.Table:
-        return events.from_csv(["\n".join(lines).encode()])
+        return events.from_csv([as_csv(lines)])
 
 
 def _add(app: App[Any], parts: list[bytes]) -> pa.Table:
@@ -79,10 +92,16 @@ class LineApp(App[S]):
     )
 
     def fields(self) -> Sequence[str]:
-        return ["text"]
+        return ["text", "time"]
 
     def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> pa.Table:
-        return self.from_records(objects)
+        texts = [each.get("text") for each in objects]
+        for row, text in enumerate(texts, 1):
+            if not isinstance(text, str):
+                raise BadRow(row, "the key 'text' is missing, or holds no text")
+        # A time is spelled as an event's is.
+        timed = _events_of([{"user": 0, "item": 0, "time": each.get("time")} for each in objects])
+        return pa.table([texts, timed["time"]], schema=arrow_schema(self.record))
 
     def from_lines(self, lines: Sequence[str]) -> pa.Table:
         return bodies.line_rows(pa.array(lines, pa.string()))

@@ -3,16 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
+import aiokafka.client
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 from aiokafka.helpers import create_ssl_context
+from aiokafka.protocol.metadata import MetadataRequest
 
 from gemsbok.errors import BadSettings, Unavailable
 from gemsbok.settings import Kafka
 
 PATIENCE = 4.0  # seconds before a write is answered with 503
+
+# By default, asking a broker about a deleted topic makes it anew, and aiokafka has no option.
+aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 
 def client_options(kafka: Kafka) -> dict[str, Any]:

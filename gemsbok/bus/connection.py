@@ -21,6 +21,10 @@ log = logging.getLogger("gemsbok")
 _WATCH = 2.0
 
 
+class Missing(Unavailable):
+    """There is no such topic, and it is not ours to create."""
+
+
 class Bus:
     """`run` keeps the connection up. While it is down, calls raise `Unavailable` at once."""
 
@@ -34,6 +38,7 @@ class Bus:
             for model in (settings.models if topic.per_model else [None])
         }
         self._known: dict[str, tuple[str, int]] = {}
+        self._foreign: dict[str, tuple[float, tuple[str, int]]] = {}
         self._checked: set[str] = set()
         self._seen = 0.0
         self._asker: Any = None
@@ -105,12 +110,29 @@ class Bus:
 
     async def topic_id(self, topic: str, age: float = 0) -> str:
         """Kafka's id of a topic, as it was at most `age` seconds ago."""
+        return (await self._about(topic, age))[0]
+
+    async def _about(self, topic: str, age: float) -> tuple[str, int]:
         self.check()
+        if topic not in self._topics:
+            return await self._about_foreign(topic, age)
         if time.monotonic() - self._seen >= age:
             await self._look()
         if topic not in self._known:
             raise Unavailable(f"topic {topic} is being created")
-        return self._known[topic][0]
+        return self._known[topic]
+
+    async def _about_foreign(self, topic: str, age: float) -> tuple[str, int]:
+        """Asked apart from our own topics, so that its faults do not end the connection."""
+        asked = time.monotonic()
+        if topic not in self._foreign or asked - self._foreign[topic][0] >= age:
+            async with promptly():
+                found = await identity.describe(self._asker._client, [topic])
+            if not found:
+                self._foreign.pop(topic, None)
+                raise Missing(f"topic {topic} does not exist; it will be read once it does")
+            self._foreign[topic] = asked, found[topic]
+        return self._foreign[topic][1]
 
     async def append(self, topic: str, *records: object, headers: Headers = ()) -> int:
         """Write records in order and return the last one's offset, once Kafka confirms them all."""
@@ -138,12 +160,23 @@ class Bus:
         """The next offset of each partition."""
         return await self._offsets(topic, "end_offsets")
 
-    async def first(self, topic: str, partition: int = 0) -> int:
-        return (await self._offsets(topic, "beginning_offsets"))[partition]
+    async def first(self, topic: str) -> int:
+        return (await self.firsts(topic))[0]
+
+    async def firsts(self, topic: str) -> list[int]:
+        return await self._offsets(topic, "beginning_offsets")
+
+    async def offsets_from(self, topic: str, moment: int) -> list[int]:
+        """Of each partition, the first offset with this timestamp or a later one, else its end."""
+        ends = await self.ends(topic)
+        asked = {TopicPartition(topic, n): moment for n in range(len(ends))}
+        async with promptly():
+            found = await self._asker.offsets_for_times(asked)
+        return [found[p].offset if found[p] else ends[p.partition] for p in asked]
 
     async def _offsets(self, topic: str, question: str) -> list[int]:
-        await self.topic_id(topic, age=2 * _WATCH)
-        partitions = [TopicPartition(topic, n) for n in range(self._known[topic][1])]
+        _, count = await self._about(topic, age=2 * _WATCH)
+        partitions = [TopicPartition(topic, n) for n in range(count)]
         async with promptly():
             offsets = await getattr(self._asker, question)(partitions)
         return [offsets[partition] for partition in partitions]

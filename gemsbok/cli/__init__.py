@@ -8,6 +8,7 @@ import typer
 from gemsbok.cli.ingest import ingest
 from gemsbok.cli.models import models
 from gemsbok.cli.operate import reset, status, train
+from gemsbok.cli.oryx import import_oryx
 from gemsbok.cli.start import demo, run, up
 from gemsbok.cli.tail import tail
 from gemsbok.errors import GemsbokError
@@ -17,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, up, run, ingest, train, status, tail, reset):
+for command in (demo, up, run, ingest, train, status, tail, reset, import_oryx):
     app.command()(command)
 app.add_typer(models, name="models")
 

@@ -9,7 +9,8 @@ import orjson
 import xxhash
 
 from gemsbok import clock, status
-from gemsbok.errors import BadInput, NotFound, Unavailable
+from gemsbok.bus.feeds import feeds, forwarded
+from gemsbok.errors import BadInput, NotFound
 from gemsbok.http.endpoints import JSON, Call, Endpoint, Response
 from gemsbok.http.guard import require
 from gemsbok.service import ModelContext
@@ -105,10 +106,5 @@ async def _command(model: ModelContext, action: str, call: Call) -> Response:
 
 async def _input_forwarded(model: ModelContext) -> None:
     """What Kafka acknowledged to outside producers belongs to a command too."""
-    ends = await model.bus.ends(model.input)
-    for _ in range(_INPUT_PATIENCE * 5):
-        done = await model.bus.committed(model.input_group, model.input) if any(ends) else {}
-        if all(done.get(partition, 0) >= end for partition, end in enumerate(ends)):
-            return
-        await asyncio.sleep(0.2)
-    raise Unavailable(f"ingest has not yet read all of {model.input}; try again")
+    each = feeds(model.context.settings, model.name)
+    await asyncio.gather(*(forwarded(model.bus, feed, _INPUT_PATIENCE) for feed in each))

@@ -1,7 +1,8 @@
-"""Ingest: validates what comes by HTTP and on `input`, and is the only writer of `events`."""
+"""Ingest: validates what comes by HTTP and on topics, and is the only writer of `events`."""
 
 from collections.abc import Iterable
 
+from gemsbok.bus.feeds import feeds
 from gemsbok.http.endpoints import Endpoint
 from gemsbok.service import Context, Service
 from gemsbok.tasks import race
@@ -17,18 +18,24 @@ class Ingest(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._packers = {name: Packer(model) for name, model in context.models.items()}
-        self._forwarders = {name: Forwarder(packer) for name, packer in self._packers.items()}
+        self._forwarders = {
+            name: [Forwarder(packer, feed) for feed in feeds(context.settings, name)]
+            for name, packer in self._packers.items()
+        }
 
     async def run(self) -> None:
         await race(
             *(p.run() for p in self._packers.values()),
-            *(f.run() for f in self._forwarders.values()),
+            *(f.run() for each in self._forwarders.values() for f in each),
         )
 
     def report(self) -> dict[str, Progress]:
         return {
-            name: Progress(lag=f.lag, problem=f.trouble.text)
-            for name, f in self._forwarders.items()
+            name: Progress(
+                lag=sum(f.lag for f in each),
+                problem="; ".join(dict.fromkeys(filter(None, (f.problem for f in each)))) or None,
+            )
+            for name, each in self._forwarders.items()
         }
 
     def endpoints(self) -> Iterable[Endpoint]:

@@ -1,4 +1,4 @@
-"""Moves outside producers' records from `input` to `events`.
+"""Moves outside producers' records to `events`, from `input` or from a topic that is followed.
 
 Each carries its source offset, so it counts once however often it is moved. The group's offsets
 only say where to go on.
@@ -6,12 +6,12 @@ only say where to go on.
 
 import asyncio
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from datetime import datetime
+from functools import partial
 from typing import Any
 
-import pyarrow as pa
+from aiokafka import TopicPartition
 from aiokafka.errors import (
     CommitFailedError,
     IllegalStateError,
@@ -20,41 +20,55 @@ from aiokafka.errors import (
 )
 from aiokafka.structs import OffsetAndMetadata
 
-from gemsbok.app import App
-from gemsbok.bus import Record, Replaced
+from gemsbok.bus import Missing, Record, Replaced
 from gemsbok.bus.clients import consumer, promptly
-from gemsbok.errors import BadRow
+from gemsbok.bus.feeds import Feed
+from gemsbok.errors import BadInput, Unavailable
 from gemsbok.tasks import Trouble, keep
-from gemsbok_ingest.packer import INLINE, REQUEST_BYTES, Packer
-from gemsbok_schemas import codec
-from gemsbok_schemas.records import Request
+from gemsbok_ingest.formats import format_of
+from gemsbok_ingest.packer import Packer
+from gemsbok_ingest.sifting import sift
 
 _COMMIT_INTERVAL = 0.5
-_CHUNK = INLINE * 3 // 4  # a row takes a little more room in Arrow than in Avro
+_PAUSE = 1
+_FEW = 50  # records that are decoded sooner than a thread would start
+_LETTERS_AT_ONCE = 500
 
 
 class Forwarder:
-    def __init__(self, packer: Packer) -> None:
-        self._packer, self._model = packer, packer.model
+    def __init__(self, packer: Packer, feed: Feed) -> None:
+        self._packer, self._model, self._feed = packer, packer.model, feed
+        self._format = format_of(feed.follow, self._model.app, f"models.{self._model.name}.follow")
+        self._start = feed.follow.start if feed.follow else None
         self.lag = 0
-        self.trouble = Trouble()
+        self._trouble = Trouble()
+        self._waiting: dict[Any, str] = {}  # the cause, by partition
+
+    @property
+    def problem(self) -> str | None:
+        return self._trouble.text or next(iter(self._waiting.values()), None)
 
     async def run(self) -> None:
-        await keep(self._model.input, self._follow, self.trouble)
+        await keep(self._feed.topic, self._follow, self._trouble)
 
     async def _follow(self) -> None:
-        model, bus = self._model, self._model.bus
+        bus, topic = self._model.bus, self._feed.topic
         await bus.connected()
-        log = await bus.topic_id(model.input)
+        try:
+            log = await bus.topic_id(topic)
+        except Missing:
+            self._all_is_new()
+            raise
+        await self._begin(log)
         async with consumer(
             bus.options,
-            group_id=model.input_group,
+            group_id=self._feed.group,
             isolation_level="read_committed",
             session_timeout_ms=6000,
             heartbeat_interval_ms=1500,
             metadata_max_age_ms=30_000,
         ) as client:
-            client.subscribe([model.input])
+            client.subscribe([topic])
             committed: dict[Any, int] = {}
             last_commit, seconds = 0.0, 2.0
             while True:
@@ -63,35 +77,68 @@ class Forwarder:
                         found = await client.getmany(timeout_ms=seconds * 1000, max_records=10_000)
                     except (NoOffsetForPartitionError, OffsetOutOfRangeError):
                         found = None
-                if log != await bus.topic_id(model.input, age=5 if found == {} else 0.5):
-                    raise Replaced(f"topic {model.input} was made anew")
-                self.trouble.clear()
+                if log != await bus.topic_id(topic, age=5 if found == {} else 0.5):
+                    raise Replaced(f"topic {topic} was made anew")
+                self._trouble.clear()
                 if found is None or committed.keys() != client.assignment():
                     # What was fetched is fetched again, from offsets that are known to be right.
-                    committed = await self._place(client, log)
+                    committed, self._waiting = await self._place(client, log), {}
                     continue
                 for partition, records in found.items():
-                    await self._forward(log, partition.partition, records)
+                    if cause := await self._forward(log, partition.partition, records):
+                        self._waiting[partition] = cause
+                        client.seek(partition, records[0].offset)
+                    else:
+                        self._waiting.pop(partition, None)
+                if found.keys() & self._waiting.keys():
+                    await asyncio.sleep(_PAUSE)
                 seconds = _COMMIT_INTERVAL if found else 2
                 if time.monotonic() - last_commit >= _COMMIT_INTERVAL:
                     last_commit = time.monotonic()
                     await self._commit(client, log, committed)
 
+    def _all_is_new(self) -> None:
+        """Whatever a topic of this name holds from now on was written after the start."""
+        if self._start == "latest":
+            self._start = "earliest"
+
+    async def _begin(self, log: str) -> None:
+        """Fix where a followed topic starts, for all partitions and before any copy reads it."""
+        model, bus, feed = self._model, self._model.bus, self._feed
+        if self._start is None:
+            return
+        if isinstance(self._start, datetime):
+            offsets = await bus.offsets_from(feed.topic, round(self._start.timestamp() * 1000))
+        else:
+            offsets = await (bus.ends if self._start == "latest" else bus.firsts)(feed.topic)
+        archived = (await model.control.sync()).sources
+        known = any(feed.source(log, n) in archived for n in range(len(offsets)))
+        if not known and not await bus.committed(feed.group, feed.topic):
+            marks = {
+                TopicPartition(feed.topic, n): OffsetAndMetadata(offset, log)
+                for n, offset in enumerate(offsets)
+            }
+            # Kafka takes this only while the group has no members.
+            async with consumer(bus.options, group_id=feed.group) as client, promptly():
+                client.assign(list(marks))
+                await client.commit(marks)
+        self._all_is_new()
+
     async def _place(self, client: Any, log: str) -> dict[Any, int]:
         """Seek to the first record not known to be forwarded, and report a gap before it."""
-        model, assigned = self._model, client.assignment()
+        model, bus, feed, assigned = self._model, self._model.bus, self._feed, client.assignment()
         archived = (await model.control.sync()).sources
-        committed = await model.bus.committed(model.input_group, model.input)
-        ends = await model.bus.ends(model.input)
+        committed = await bus.committed(feed.group, feed.topic)
+        firsts, ends = await bus.firsts(feed.topic), await bus.ends(feed.topic)
         placed = {}
         for partition in assigned:
             n = partition.partition
-            wanted = max(committed.get(n, 0), archived.get(_source(log, n), 0))
-            offset = min(max(wanted, await model.bus.first(model.input, n)), ends[n])
+            wanted = max(committed.get(n, 0), archived.get(feed.source(log, n), 0))
+            offset = min(max(wanted, firsts[n]), ends[n])
             if offset != wanted:
                 await model.control.notice(
                     f"Kafka lost offsets {min(offset, wanted)} to {max(offset, wanted) - 1} of "
-                    f"{model.input}, partition {n}; ingest was at {wanted}"
+                    f"{feed.topic}, partition {n}; ingest was at {wanted}"
                 )
             if partition in client.assignment():
                 client.seek(partition, offset)
@@ -107,68 +154,25 @@ class Forwarder:
                     await client.commit({p: OffsetAndMetadata(n, log) for p, n in at.items()})
                     committed.update(at)
 
-    async def _forward(self, log: str, partition: int, records: list[Record]) -> None:
-        model, source = self._model, _source(log, partition)
-        # Strictly in order: a later offset in `events` says that every earlier one is there.
-        for chunk in _chunks(records):
-            if len(chunk) < 50:
-                rows, bad = _decode(model.app, chunk)
-            else:
-                rows, bad = await asyncio.to_thread(_decode, model.app, chunk)
-            letters = [(record, bad[record.offset]) for record in chunk if record.offset in bad]
-            await model.dead_letters(model.input, letters, partition)
-            headers = (header for record in chunk for header in record.headers)
-            with model.telemetry.follow("forward", headers, model.name) as trace:
-                await self._packer.write(rows, list(_runs(source, chunk, bad)), trace)
-
-
-def _source(log: str, partition: int) -> str:
-    return f"input:{log}:{partition}"
-
-
-def _chunks(records: list[Record]) -> Iterator[list[Record]]:
-    """Lists that each fit one record of `events`, but for a lone large one."""
-    start, room = 0, _CHUNK
-    for at, record in enumerate(records):
-        size = len(record.value or b"") + REQUEST_BYTES
-        if size > room and at > start:
-            yield records[start:at]
-            start, room = at, _CHUNK
-        room -= size
-    yield records[start:]
-
-
-def _decode(app: App[Any], records: list[Record]) -> tuple[pa.Table, dict[int, str]]:
-    """The good rows, and the cause for each other offset."""
-    good, bad = {}, {}
-    for record in records:
+    async def _forward(self, log: str, partition: int, records: list[Record]) -> str | None:
+        """Returns the cause if the records have to wait, as for a schema registry that is away."""
+        model, feed, follow = self._model, self._feed, self._feed.follow
+        if follow:  # a tombstone is Kafka's housekeeping, and no event
+            records = [record for record in records if record.value is not None]
+        if not records:
+            return None
+        source = feed.source(log, partition)
+        read = partial(sift, form=self._format, records=records, source=source, stamp=bool(follow))
+        small = len(records) < _FEW and not (follow and follow.registry)
         try:
-            name, fields = codec.decode_fields(record.value)
-            if name != app.record:
-                raise codec.BadRecord(f"it is a {name}, and this model takes {app.record}")
-            good[record.offset] = fields
-        except codec.BadRecord as error:
-            bad[record.offset] = str(error)
-    rest, offsets, kept = app.from_records(list(good.values())), list(good), []
-    while True:
-        try:
-            app.check(rest)
-        except BadRow as error:
-            bad[offsets[len(offsets) - len(rest) + error.row - 1]] = error.cause
-            kept.append(rest.slice(0, error.row - 1))
-            rest = rest.slice(error.row)
-        else:
-            return pa.concat_tables([*kept, rest]).combine_chunks(), bad
-
-
-def _runs(source: str, records: list[Record], bad: dict[int, str]) -> Iterator[Request]:
-    """A request for each unbroken run of good offsets, or of bad ones."""
-    if not bad and records[-1].offset - records[0].offset == len(records) - 1:
-        yield Request(len(records), None, source, records[0].offset)
-        return
-    for (_, is_bad), run in groupby(
-        enumerate(records), lambda e: (e[1].offset - e[0], e[1].offset in bad)
-    ):
-        offsets = [record.offset for _, record in run]
-        rows, rejected = (0, len(offsets)) if is_bad else (len(offsets), 0)
-        yield Request(rows, None, source, offsets[0], rejected)
+            letters, pieces = await model.settled(read, small)
+        except (BadInput, Unavailable) as error:
+            return f"{feed.topic} waits: {error}"
+        for at in range(0, len(letters), _LETTERS_AT_ONCE):
+            await model.dead_letters(feed.topic, letters[at : at + _LETTERS_AT_ONCE], partition)
+        headers = (header for record in records for header in record.headers)
+        with model.telemetry.follow("forward", headers, model.name) as trace:
+            # Strictly in order: a later offset in `events` says that every earlier one is there.
+            for rows, requests in pieces:
+                await self._packer.write(rows, requests, trace)
+        return None
