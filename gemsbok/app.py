@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from gemsbok import tables
 from gemsbok.clock import Clock
 from gemsbok.dataflow import Flow
+from gemsbok.errors import GemsbokError
+from gemsbok.evaluation import Plan, Report
 from gemsbok.routes import Query, Write
 from gemsbok.settings import Section
 from gemsbok_schemas import arrow_schema
@@ -22,6 +24,7 @@ Arrays = Mapping[str, Array]
 Trained = Mapping[str, Array | Iterable[Array]]  # a long array may come in pieces
 Tables = Mapping[str, pa.Table]
 S = TypeVar("S", bound=Section)
+CHOICES = "choices"  # an array of this name is a `packed` dict, which `status` shows
 
 
 class Model(ABC):
@@ -54,6 +57,7 @@ class History:
     read: Reader
     rows: int
     now: int
+    trial: bool = False  # the model will be scored, and never served
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ class App(ABC, Generic[S]):
     timed: ClassVar[bool] = False  # whether it is tested on the latest rows, or on random ones
     format: ClassVar[int] = 1  # raise it when `load` can no longer read older generations
     live: ClassVar[frozenset[str]] = frozenset()  # settings that take effect without a build
+    formerly: ClassVar[Mapping[str, Any]] = {}  # settings for generations that predate their keys
     writes: ClassVar[Sequence[Write]] = ()
     queries: ClassVar[Sequence[Query]] = ()
     exports: ClassVar[Mapping[str, Callable[[Any], bytes]]] = {}  # file name: model → content
@@ -113,6 +118,12 @@ class App(ABC, Generic[S]):
     def score(self, model: Any, test: pa.Table) -> Score | None:
         """In batch: judge a candidate, or return None if these rows cannot."""
         return None
+
+    def evaluate(
+        self, rows: pa.Table, plan: Plan, progress: Callable[[str, float], None]
+    ) -> Report:
+        """For `gemsbok evaluate`: train on the earlier rows, and replay the later ones."""
+        raise GemsbokError("only a recommender can be evaluated; choose one with --model")
 
     def check(self, rows: pa.Table) -> None:
         """Before rows are written: raise `BadRow` for the first that is unfit."""

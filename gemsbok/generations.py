@@ -84,7 +84,7 @@ def is_as_asked(app: App[Any], selection: Selection, generation: Generation) -> 
 
 def _under(app: App[Any], settings: dict[str, Any]) -> App[Any]:
     live = app.settings.model_dump(include=set(app.live))
-    return app.using(validated(app.Settings, settings | live), app.inferred)
+    return app.using(validated(app.Settings, {**app.formerly, **settings, **live}), app.inferred)
 
 
 def trained_as(app: App[Any], generation: Generation) -> App[Any]:

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import orjson
 import pyarrow as pa
 
+from gemsbok import tables
 from gemsbok.app import App, S
 from gemsbok.errors import BadRow
 from gemsbok.oryx.lines import as_csv
-from gemsbok.reading import bodies, events
+from gemsbok.reading import bodies, events, rules
 from gemsbok.routes import Write
 from gemsbok_schemas import arrow_schema
 
@@ -22,7 +23,7 @@ def _ingest(app: App[Any], parts: list[bytes]) -> pa.Table:
 
 
 def _events(app: App[Any], parts: list[bytes]) -> pa.Table:
-    """Write a JSON object, array or lines: `user`, `item`, `strength`, `time`, `type`, `delete`"""
+    """Write JSON events: `user`, `item`, `strength`, `time`, `type`, `delete`, `basket`"""
     return events.from_json(parts)
 
 
@@ -46,7 +47,10 @@ def _events_of(objects: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 class EventApp(App[S]):
-    """Its rows are `user`, `item`, `strength`, `time`, `type` and `delete`."""
+    """Its rows are `user`, `item`, `strength`, `time`, `type` and `delete`.
+
+    A table in which some row has a `basket` has that column too. Such a row may have no user.
+    """
 
     record, reads, timed = "Interaction", "events", True
     writes: ClassVar[Sequence[Write]] = (
@@ -61,6 +65,15 @@ class EventApp(App[S]):
 
     def urgent(self, rows: pa.Table) -> pa.Table:
         return rows.filter(rows["delete"])
+
+    def fits(self, schema: pa.Schema) -> bool:
+        return schema in (rules.PLAIN, rules.SCHEMA)
+
+    def from_upload(self, data: pa.Buffer) -> pa.Table:
+        return rules.trimmed(tables.from_upload(data, rules.PLAIN, rules.SCHEMA))
+
+    def from_records(self, records: Sequence[Mapping[str, Any]]) -> pa.Table:
+        return rules.trimmed(super().from_records(records))
 
     def fields(self) -> Sequence[str]:
         return list(arrow_schema(self.record).names)

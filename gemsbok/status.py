@@ -108,6 +108,7 @@ def _of_generation(
         "newest": None if generation.newest is None else clock.iso(generation.newest),
         "seconds": round(generation.seconds, 3),
         "settings": json.loads(generation.settings),
+        "choices": json.loads(generation.choices or "{}"),
         "evaluation": evaluation and {k: v for k, v in vars(evaluation).items() if k != "trials"},
     }
 

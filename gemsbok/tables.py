@@ -52,17 +52,19 @@ def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
     return table
 
 
-def from_upload(data: pa.Buffer, schema: pa.Schema | None = None) -> pa.Table:
+def from_upload(data: pa.Buffer, *schemas: pa.Schema) -> pa.Table:
     """As `from_bytes`, for a stranger's stream: a few bytes cannot make a huge table.
 
-    Without a `schema`, any columns of numbers, booleans, times, strings or categories will do.
+    It must have one of the `schemas`. Without any, all columns of numbers, booleans, times, strings or categories do.
     """
     try:
         first, *batches = pa.ipc.MessageReader.open_stream(data)
         found = pa.ipc.read_schema(first)
     except (ValueError, pa.ArrowException, OSError) as error:
         raise Damaged(f"not an Arrow stream: {error}") from error
-    if schema is None:
+    if schemas:
+        schema = next((each for each in schemas if each == found), schemas[0])
+    else:
         schema = found.remove_metadata()
         for field in schema:
             if not _is_flat(field.type):

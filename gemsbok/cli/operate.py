@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gemsbok.cli.options import AsJson, Dir, ModelName, connect
-from gemsbok.cli.words import labelled, printable, scored
+from gemsbok.cli.words import chosen, labelled, printable, scored
 
 
 def train(model: ModelName = None, directory: Dir = None) -> None:
@@ -24,6 +24,8 @@ def train(model: ModelName = None, directory: Dir = None) -> None:
     )
     if score := scored(generation):
         print(printable(f"On a test split: {score}."))
+    if choices := chosen(generation["choices"]):
+        print(printable(f"It chose {choices}."))
 
 
 def reset(
@@ -63,16 +65,18 @@ def _described(found: dict[str, Any]) -> str:
     lines = [f"Kafka     {found['kafka']['problem'] or 'connected'}", f"Services  {services}"]
     for name, model in found["models"].items():
         generation = "none yet" if not model["generations"] else "none is serving"
-        score = ""
+        score = choices = ""
         for kept in model["generations"]:
             if kept["number"] == model["generation"]:
                 generation = "{number}, from {events:,} events, built {time}".format(**kept)
                 generation, score = generation + ", pinned" * kept["pinned"], scored(kept)
+                choices = chosen(kept["choices"])
         lag = ", ".join(f"{k} {v:,}" for k, v in model["lag"].items() if v is not None)
         rows = [
             ("archived", f"{model['archived']:,} event" + "s" * (model["archived"] != 1)),
             ("generation", generation),
             ("score", score),
+            ("chose", choices),
             (
                 "held back",
                 model["held"] and "generation {number}: {held}".format(**model["generations"][-1]),

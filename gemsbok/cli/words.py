@@ -1,5 +1,6 @@
 """How commands put generations and users' text into words."""
 
+import json
 from typing import Any
 
 
@@ -14,6 +15,12 @@ def labelled(rows: list[tuple[str, Any]]) -> list[str]:
 
 def figure(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def chosen(choices: dict[str, Any]) -> str:
+    """Spelled as in the settings file, with the remark under the key `why` last."""
+    listed = ", ".join(f"{k} = {json.dumps(v)}" for k, v in choices.items() if k != "why")
+    return f"{listed} ({choices['why']})" if "why" in choices else listed
 
 
 def scored(generation: dict[str, Any]) -> str:

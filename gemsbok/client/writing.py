@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from gemsbok.reading.files import Options
 
-_ROLES = ("user", "item", "strength", "time", "type")
+_ROLES = ("user", "item", "strength", "time", "type", "basket")
 
 
 class Reading(TypedDict, total=False):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gemsbok.errors import BadInput
+from gemsbok.reading.jsonlines import JsonLines
 from gemsbok.reading.names import NAMES, is_name_of, plain
 from gemsbok.reading.numbers import Numbers
 from gemsbok.reading.tabular import Tabular
@@ -24,30 +25,37 @@ class Columns:
 
 
 def is_header(given: Mapping[str, str], cells: list[str]) -> bool:
-    """Whether a row names both the user and the item."""
+    """Whether a row names the item, and the user or the basket."""
 
     def names(role: str, cell: str) -> bool:
         named = given.get(role, "1")
         return is_name_of(role, cell) or (not named.isdecimal() and plain(named) == plain(cell))
 
-    return all(any(names(role, cell) for cell in cells) for role in ("user", "item"))
+    def has(role: str) -> bool:
+        return any(names(role, cell) for cell in cells)
+
+    return has("item") and (has("user") or ("basket" in given and has("basket")))
 
 
 def choose(table: Tabular, given: Mapping[str, str], decimal: str | None = None) -> Columns:
     """`given` has what the user said for some roles: a name, a number or `none`."""
     columns = Columns()
+    needed = ("user", "item") if given.get("basket", NONE).lower() == NONE else ("item",)
     for role, name in given.items():
-        if name.lower() != NONE or role in ("user", "item"):
+        if name.lower() != NONE or role in needed:
             at = table.find(name, f"--{role}")
             for other in (other for other, taken in columns.roles.items() if taken == at):
                 raise BadInput(f"--{other} and --{role} both name {table.label(at)}")
             columns.roles[role] = at
     open_roles = [role for role in NAMES if role not in given]
+    if not isinstance(table, JsonLines):  # elsewhere it would change how a file was read before
+        open_roles = [role for role in open_roles if role != "basket"]
     if table.has_header:
         _by_name(table, columns, open_roles, decimal)
     else:
         _by_position(table, columns, open_roles)
-    if missing := [role for role in ("user", "item") if role not in columns.roles]:
+    needed = ("item",) if "basket" in columns.roles else needed
+    if missing := [role for role in needed if role not in columns.roles]:
         listed = ", ".join(map(repr, table.names[:30]))
         raise BadInput(
             f"cannot tell which column is the {' and which the '.join(missing)}; give "
@@ -97,7 +105,8 @@ def _by_position(table: Tabular, columns: Columns, roles: list[str]) -> None:
     for role, at in order.items():
         if role in roles and at < width and at not in taken:
             columns.roles[role] = at
-        if role == "item" and {columns.roles.get("user"), columns.roles.get("item")} != {0, 1}:
+        who = columns.roles.get("user", columns.roles.get("basket"))
+        if role == "item" and {who, columns.roles.get("item")} != {0, 1}:
             return
 
 

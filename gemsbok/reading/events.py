@@ -23,7 +23,8 @@ import pyarrow.compute as pc
 from gemsbok.errors import BadInput, BadRow, unknown
 from gemsbok.reading.bodies import split_lines, text_of
 from gemsbok.reading.names import is_name_of
-from gemsbok.reading.rules import FEW, SCHEMA, check, event_table, shown
+from gemsbok.reading.rules import FEW, PLAIN, SCHEMA, check, event_table, shown
+from gemsbok.tables import concat
 
 __all__ = ["check", "from_csv", "from_json", "one_event"]
 
@@ -35,7 +36,7 @@ _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=
 _UNIT_BOUNDS, _PER_SECOND = (1e11, 1e14, 1e17), (1, 10**3, 10**6, 10**9)
 _STRING, _TIME, _NULL = pa.string(), SCHEMA.field("time").type, type(None)
 
-Row = tuple[str, str, float, int | None, str | None, bool]
+Row = tuple[str | None, str, float, int | None, str | None, bool, str | None]
 
 
 def one_event(user: str, item: str, strength_text: str, delete: bool = False) -> pa.Table:
@@ -65,7 +66,7 @@ def _joined(read: Callable[[bytes], pa.Table], parts: list[bytes]) -> pa.Table:
             tables.append(read(part))
         except BadRow as error:
             raise BadRow(sum(map(len, tables)) + error.row, error.cause) from None
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+    return tables[0] if len(tables) == 1 else concat(tables).combine_chunks()
 
 
 def _row_by_row(convert: Callable[[Any], Row], records: list[Any]) -> pa.Table:
@@ -76,7 +77,7 @@ def _row_by_row(convert: Callable[[Any], Row], records: list[Any]) -> pa.Table:
             rows.append(convert(record))
     except (ValueError, OverflowError) as error:
         raise BadRow(len(rows) + 1, str(error)) from None
-    return event_table(*zip(*rows, strict=True)) if rows else SCHEMA.empty_table()
+    return event_table(*zip(*rows, strict=True)) if rows else PLAIN.empty_table()
 
 
 def _number(text: str) -> float:
@@ -125,7 +126,7 @@ def _csv_row(fields: list[str]) -> Row:
     if time and not (time.isascii() and time.isdigit() and len(time) < 19 and int(time)):
         raise ValueError(f"the time {shown(time)} is not a positive number of epoch milliseconds")
     value = _number(strength) if strength else 1.0
-    return fields[0], fields[1], value, int(time) if time else None, None, not strength
+    return fields[0], fields[1], value, int(time) if time else None, None, not strength, None
 
 
 def _csv_in_bulk(records: pa.ListArray) -> pa.Table:
@@ -191,10 +192,11 @@ def _json_row(record: object) -> Row:
         raise ValueError(f'{shown(record)} is no event; write {{"user": …, "item": …}}')
     if not _KEYS.issuperset(record):
         raise ValueError(unknown("key", min(record.keys() - _KEYS), SCHEMA.names))
-    user, item, strength, time, kind, delete = map(record.get, _COLUMNS)
-    if user is None or item is None:
-        raise ValueError(f"the key {'user' if user is None else 'item'!r} is missing or null")
-    for key, value in (("user", user), ("item", item), ("type", kind), ("time", time)):
+    user, item, strength, time, kind, delete, basket = map(record.get, _COLUMNS)
+    if (nobody := user is None and basket is None) or item is None:
+        raise ValueError(f"the key {'user' if nobody else 'item'!r} is missing or null")
+    texts = {"user": user, "item": item, "type": kind, "time": time, "basket": basket}
+    for key, value in texts.items():
         if isinstance(value, str):
             value.encode()  # a lone surrogate is valid JSON, but no text
         elif value is not None:
@@ -202,7 +204,8 @@ def _json_row(record: object) -> Row:
     if delete is not None and not isinstance(delete, bool):
         raise ValueError(f"delete must be true or false, not {shown(delete)}")
     value = 1.0 if strength is None else _number(str(strength))
-    return user, item, value, None if time is None else _moment(time), kind or None, bool(delete)
+    moment = None if time is None else _moment(time)
+    return user, item, value, moment, kind or None, bool(delete), basket or None
 
 
 _COLUMNS = SCHEMA.names
@@ -232,7 +235,7 @@ def _json_in_bulk(part: bytes) -> pa.Table:
         part = b"[%b]" % part.replace(b"}\n", b"},").replace(b"}\r\n", b"},")
     records = orjson.loads(part)
     count, keys = len(records), set().union(*records)
-    if not {"user", "item"} <= keys <= _KEYS:
+    if not {"item"} <= keys <= _KEYS:
         raise ValueError
 
     def column(key: str, *allowed: set[type]) -> pa.Array:
@@ -252,14 +255,17 @@ def _json_in_bulk(part: bytes) -> pa.Table:
         return pa.array(values, kind, from_pandas=False)
 
     user, item, kind = (_as(column(key, {str}, {int}), _STRING) for key in ("user", "item", "type"))
-    if user.null_count or item.null_count:
+    baskets = [_as(column("basket", {str}, {int}), _STRING)] if "basket" in keys else []
+    if (pc.coalesce(user, *baskets) if baskets else user).null_count or item.null_count:
         raise ValueError
-    if "type" in keys and pc.min(pc.binary_length(kind)).as_py() == 0:
-        raise ValueError
+    for labels in [kind] * ("type" in keys) + baskets:
+        if pc.min(pc.binary_length(labels)).as_py() == 0:
+            raise ValueError
     strength = _as(column("strength", {int, float}), pa.float32())
     delete = _as(column("delete", {bool}), pa.bool_())
     time = _json_times(column("time", {str}, {int, float}))
-    return event_table(user, item, _or_else(strength, 1), time, kind, _or_else(delete, False))
+    strength, delete = _or_else(strength, 1), _or_else(delete, False)
+    return event_table(user, item, strength, time, kind, delete, *baskets)
 
 
 def _or_else(column: pa.Array, default: object) -> pa.Array:

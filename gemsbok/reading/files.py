@@ -107,9 +107,11 @@ class EventFile:
         self._names = table.names
         self._columns = choose(table, options.columns, options.decimal)
         roles = self._columns.roles
+        optional = ("user", "basket") if "basket" in roles else ()
         self._ids = {
-            role: Ids(table, roles[role], f"{role} id", options.keep_na)
-            for role in ("user", "item")
+            role: Ids(table, roles[role], f"{role} id", options.keep_na, role in optional)
+            for role in ("user", "item", "basket")
+            if role in roles
         }
         others: dict[str, Callable[[Tabular, int], Reader]] = {
             "strength": partial(Numbers, what="strength", decimal=options.decimal),
@@ -131,7 +133,7 @@ class EventFile:
 
     def read(self) -> Iterator[Checked]:
         roles = self._columns.roles
-        exact = [at for role, at in roles.items() if role in ("user", "item", "type")]
+        exact = [at for role, at in roles.items() if role in (*self._ids, "type")]
         pieces = self._table.pieces(list(roles.values()), exact)
         yield from in_order(partial(self._check, piece) for piece in pieces)
         for ids in self._ids.values():
@@ -159,6 +161,8 @@ class EventFile:
             if role == "time" and self._span:
                 notes.append(f"{_iso(min(self._span))[:10]} to {_iso(max(self._span))[:10]}")
             lines.append("; ".join([f"{role}: {table.label(reader.column)}", *notes]))
+        if "basket" in roles:
+            lines.append("a row without a user is part of an anonymous visit")
         for role, default in (("strength", "counts 1"), ("time", "gets the time of sending")):
             if role not in roles:
                 lines.append(f"{role}: no column, so every event {default}")
@@ -189,15 +193,17 @@ class EventFile:
         """Joined exports have them, and between columns of text nothing else would object."""
         if not (self._table.separator and self._table.has_header):
             return {}
-        user, item = (self._table.names[ids.column] for ids in self._ids.values())
-        suspects = where(pc.equal(raw["user"], user)).tolist()
-        return {at: REPEATED for at in suspects if raw["item"][at].as_py() == item}
+        (first, name), (second, other), *_ = (
+            (raw[role], self._table.names[ids.column]) for role, ids in self._ids.items()
+        )
+        suspects = where(pc.equal(first, name)).tolist()
+        return {at: REPEATED for at in suspects if second[at].as_py() == other}
 
     def _events(
         self, raw: dict[str, pa.Array], cells: dict[str, Cells], gaps: dict[int, str]
     ) -> pa.RecordBatch:
         """Fill in the defaults, adding to `gaps` where an empty cell has no agreed meaning."""
-        count = len(cells["user"].values)
+        count = len(cells["item"].values)
 
         def values(role: str) -> pa.Array:
             kind = rules.SCHEMA.field(role).type
@@ -224,7 +230,9 @@ class EventFile:
             delete = pc.or_(delete, empty)
         strength = strength.fill_null(1) if strength.null_count else strength
         columns = [values("user"), values("item"), strength, time, values("type"), delete]
-        return pa.RecordBatch.from_arrays(columns, schema=rules.SCHEMA)
+        if "basket" in cells:
+            return pa.RecordBatch.from_arrays([*columns, values("basket")], schema=rules.SCHEMA)
+        return pa.RecordBatch.from_arrays(columns, schema=rules.PLAIN)
 
     def _is_own_key(self, role: str) -> bool:
         """Under Gemsbok's own keys, a null in JSON means the default, as it does in a request."""
@@ -257,7 +265,7 @@ class EventFile:
             ]
         for row in bad:
             if row["cause"] == REPEATED:  # or ingesting the bad rows would make it an event
-                row["user"] = None
+                row.update(dict.fromkeys(self._ids.keys() - {"item"}))
         return sorted(bad, key=lambda row: row["line"])
 
 

@@ -17,9 +17,11 @@ _FLOATS_NOTE = "whole numbers that were written as floats, so 123.0 is read as 1
 class Ids(Reader):
     """Once every piece has been read, call `settle`, and pass the values through `finish`."""
 
-    def __init__(self, table: Tabular, column: int, what: str, keep_marks: bool = False) -> None:
+    def __init__(
+        self, table: Tabular, column: int, what: str, keep_marks: bool, optional: bool = False
+    ) -> None:
         super().__init__(table, column)
-        self._what = what
+        self._what, self._optional = what, optional
         self._marks = table.separator is not None and not keep_marks
         self._whole, self._pointed = True, False
 
@@ -37,7 +39,10 @@ class Ids(Reader):
             for at, text in zip(rows.tolist(), raw.take(rows).to_pylist(), strict=True):
                 faults[at] = f"the {self._what} {shown(text)} {cause}"
 
-        if self._marks and holds(raw, _MARK_BYTES):
+        if self._optional:
+            absent = pa.array(["", *(MISSING if self._marks else ())])
+            raw = pc.if_else(pc.is_in(raw, absent), None, raw)
+        elif self._marks and holds(raw, _MARK_BYTES):
             refuse(pc.is_in(raw, _MARKS), "marks a missing value; --keep-na takes it as an id")
         if self.table.separator and holds(raw, b"\n+"):
             refuse(

@@ -36,6 +36,7 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "type": (("type", "eventtype"), ("event", "action", "eventname", "behaviortype")),
     "delete": (("delete",),),
+    "basket": (("basket",),),
 }
 
 

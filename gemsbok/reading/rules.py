@@ -13,21 +13,32 @@ from gemsbok.errors import BadRow
 from gemsbok_schemas import arrow_schema
 
 SCHEMA = arrow_schema("Interaction")
+PLAIN = SCHEMA.remove(SCHEMA.get_field_index("basket"))  # of a table in which no row has one
 MOST_BYTES = 1024
 END_OF_TIME = 4_102_444_800_000  # 2100-01-01; a later time is a wrong unit or a placeholder
 FEW = 24  # below this many rows, plain Python beats the fixed cost of Arrow's kernels
 
-_TYPES = SCHEMA.types
 _TIME = SCHEMA.get_field_index("time")
 
 
 def event_table(*columns: Sequence[Any] | pa.Array) -> pa.Table:
-    """From lists or arrays in the schema's order, with times in milliseconds."""
+    """From lists or arrays in the schema's order, with times in milliseconds.
+
+    The last, of baskets, may be left out.
+    """
+    schema = PLAIN if len(columns) == len(PLAIN) else SCHEMA
     arrays = [
         column if isinstance(column, pa.Array) else pa.array(column, kind, from_pandas=False)
-        for column, kind in zip(columns, _TYPES, strict=True)
+        for column, kind in zip(columns, schema.types, strict=True)
     ]
-    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+    return trimmed(pa.Table.from_arrays(arrays, schema=schema))
+
+
+def trimmed(rows: pa.Table) -> pa.Table:
+    """Without the column of baskets if it is empty, so that only their users pay for them."""
+    if rows.num_columns > len(PLAIN) and rows["basket"].null_count == len(rows):
+        return rows.drop_columns("basket")
+    return rows
 
 
 def check(table: pa.Table) -> None:
@@ -59,10 +70,11 @@ def _fault(
     time: int | None,
     kind: str | None,
     delete: bool | None,
+    basket: str | None = None,
 ) -> str | None:
-    if not user or not item:
-        return f"the {'item' if user else 'user'} id is empty"
-    for what, text in (("user id", user), ("item id", item), ("type", kind)):
+    if not (user or basket) or not item:
+        return f"the {'item' if user or basket else 'user'} id is empty"
+    for what, text in (("user id", user), ("item id", item), ("type", kind), ("basket", basket)):
         if text and len(text.encode()) > MOST_BYTES:
             return f"the {what} {shown(text)} is longer than {MOST_BYTES:,} bytes"
     if strength is None or not math.isfinite(strength):
@@ -79,11 +91,14 @@ def _suspects(
     time: pa.Array,
     kind: pa.Array,
     delete: pa.Array,
+    basket: pa.Array | None = None,
 ) -> NDArray[np.bool_]:
     """A mask that covers every row in which `_fault` would find something."""
     mask: NDArray[np.bool_] = ~np.isfinite(_values(strength, np.float32))
-    for column, least in ((user, 1), (item, 1), (kind, 0)):
-        if column.null_count < len(column):
+    if basket is not None:
+        user = pc.if_else(pc.binary_length(user).fill_null(0).cast(pa.bool_()), user, basket)
+    for column, least in ((user, 1), (item, 1), (kind, 0), (basket, 0)):
+        if column is not None and column.null_count < len(column):
             sizes = _values(pc.binary_length(column), np.int32)
             mask |= (sizes < least) | (sizes > MOST_BYTES)
     if time.null_count < len(time):

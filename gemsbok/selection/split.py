@@ -54,7 +54,7 @@ class Survey:
         def read(columns: Sequence[str] | None = None) -> Flow:
             return train if columns is None else train.map(pa.Table.select, list(columns))
 
-        return History(read, sum(counts), history.now), held_out
+        return History(read, sum(counts), history.now, trial=True), held_out
 
 
 def _times(rows: pa.Table) -> Array:

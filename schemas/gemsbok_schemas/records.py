@@ -148,6 +148,7 @@ class Generation:
     oldest: int | None = None
     newest: int | None = None
     evaluation: Evaluation | None = None
+    choices: str | None = None
 
 
 @dataclass(frozen=True)

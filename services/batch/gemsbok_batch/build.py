@@ -3,20 +3,20 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gemsbok import archive, clock, dataflow, generations, tables
-from gemsbok.app import App, History
+from gemsbok.app import CHOICES, App, History, Trained
 from gemsbok.control import lineup
 from gemsbok.dataflow import Flow
 from gemsbok.errors import Damaged, GemsbokError
 from gemsbok.selection.choose import choose
 from gemsbok.settings.selection import Selection
 from gemsbok.store import Store
-from gemsbok_schemas.records import ArchiveFile, ControlState, Generation
+from gemsbok_schemas.records import ArchiveFile, ControlState, Generation, StoredArray
 
 _LEAST_BLOCK, _MOST_BLOCK = 50_000, 1_000_000  # rows
 
@@ -38,8 +38,13 @@ def build(
         with suppress(Damaged):
             predecessor = generations.trained_as(app, serving)
     history = History(read, rows, clock.now())
-    chosen = choose(app, history, selection, predecessor, partial(generations.save, store))
-    verdict = chosen.verdict
+
+    def save(trained: Trained) -> tuple[list[StoredArray], str | None]:
+        choices = np.asarray(trained[CHOICES]).tobytes().decode() if CHOICES in trained else None
+        return generations.save(store, trained), choices
+
+    chosen = choose(app, history, selection, predecessor, save)
+    verdict, (arrays, choices) = chosen.verdict, chosen.saved
     generation = Generation(
         number=state.last_number + 1,
         format=app.format,
@@ -48,12 +53,13 @@ def build(
         events=rows,
         time=clock.now(),
         seconds=time.monotonic() - began,
-        arrays=chosen.saved,
+        arrays=arrays,
         asked=generations.asked(app, selection),
         start=files[0].start,
         oldest=verdict.oldest,
         newest=verdict.newest,
         evaluation=verdict.evaluation,
+        choices=choices,
     )
     return generation, verdict.held
 
