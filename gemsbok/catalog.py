@@ -17,16 +17,21 @@ def create_app(name: str, model: ModelSettings) -> App[Any]:
         raise BadSettings(f"{place}.app: {unknown('app', model.app, found.names)}")
     target = found[model.app].value if model.app in found.names else model.app
     kind = plugins.load(target, App, f"{place}.app")  # type: ignore[type-abstract]
-    own, known = model.model_extra or {}, kind.Settings.model_fields
-    for key in sorted(own.keys() - known.keys()):
-        raise BadSettings(f"{place}: {unknown('key', key, [*known, *ModelSettings.model_fields])}")
-    settings = validated(kind.Settings, own, place)
-    try:
-        app = kind(settings)
-    except BadSettings as error:
-        raise BadSettings(f"{place}: {error}") from error
+    app = configured(kind, model.model_extra or {}, place)
     selection = model.selection
     if (selection.vary or selection.threshold is not None) and kind.score is App.score:
         raise BadSettings(f"{place}.selection: the app {model.app} has no score to choose by")
     candidates(app, selection, f"{place}.selection.vary")
     return app
+
+
+def configured(kind: type[App[Any]], own: dict[str, Any], place: str) -> App[Any]:
+    """The app under its own keys of a model's table."""
+    known = kind.Settings.model_fields
+    for key in sorted(own.keys() - known.keys()):
+        raise BadSettings(f"{place}: {unknown('key', key, [*known, *ModelSettings.model_fields])}")
+    settings = validated(kind.Settings, own, place)
+    try:
+        return kind(settings)
+    except BadSettings as error:
+        raise BadSettings(f"{place}: {error}") from error

@@ -23,6 +23,7 @@ PRIVATE = {
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on Linux too
 DRIVER = {
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # else a call before `connect` starts a Ray that is not private
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # that handler takes SIGTERM for a crash
     "RAY_NUM_REDIS_GET_RETRIES": "2",
 }

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, get_origin
+from urllib.parse import parse_qs
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from gemsbok.errors import BadInput, NotFound
 from gemsbok.replies import Shape
 from gemsbok.settings import Scope
 
@@ -59,3 +62,19 @@ class Write:
     path: str
     parse: Callable[..., pa.Table]
     body: str | None = "text/plain"  # the media type shown in OpenAPI
+
+
+@lru_cache(1024)
+def read_params(kind: type[BaseModel], query: bytes) -> BaseModel:
+    """A route's `params`, from what follows the `?`."""
+    given: dict[str, Any] = {}
+    for name, values in parse_qs(query.decode(errors="replace")).items():
+        field = kind.model_fields.get(name)
+        given[name] = values if field and get_origin(field.annotation) is tuple else values[0]
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        text = ": ".join([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
+        # Oryx answers 404 to a number that is no integer, and its clients may rely on that.
+        raise (NotFound if fault["type"] == "int_parsing" else BadInput)(text) from None
