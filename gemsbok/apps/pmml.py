@@ -43,9 +43,9 @@ def mining_schema(features: Features, importances: Sequence[float] | None = None
     return element("MiningSchema", *fields)
 
 
-def document(features: Features, model: Iterable[str]) -> bytes:
+def document(features: Features, model: Iterable[str], target: Input | None = None) -> bytes:
     """The whole file. `model` is the model's element, in any number of pieces."""
-    used = [*features.inputs, *([features.target] if features.target else [])]
+    used = [*features.inputs, *([target] if target else [])]
     fields = [_data_field(each) for each in sorted(used, key=lambda each: each.position)]
     head = (
         '<?xml version="1.0" encoding="UTF-8"?>\n'
