@@ -4,7 +4,18 @@ from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("als", "train", "topn", "serve", "ingest", "freshness", "quality", "kmeans", "forest")
+NAMES = (
+    "als",
+    "train",
+    "topn",
+    "serve",
+    "ingest",
+    "follow",
+    "freshness",
+    "quality",
+    "kmeans",
+    "forest",
+)
 
 
 def main():

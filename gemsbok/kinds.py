@@ -40,7 +40,7 @@ def _events_of(objects: Sequence[Mapping[str, Any]]) -> pa.Table:
     """Read as the body of `/events` is, so that a topic and a request agree."""
     with suppress(TypeError):
         # A null may stand for a NaN, which must be refused and not take the default.
-        if b"null" not in (body := orjson.dumps(objects)):
+        if b'"strength":null' not in (body := orjson.dumps(objects)):
             return events.from_json([body])
     return events.from_json([json.dumps(objects).encode()])
 

@@ -26,6 +26,7 @@ def record(name, **types):
 class Topic:
     def __init__(self, servers, name, partitions=2, **config):
         self.name, self.options = name, {"bootstrap.servers": servers, "log_level": 0}
+        config["retention.ms"] = "-1"  # tests date their records in the past
         self.admin = AdminClient(self.options)
         self.admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result()
         self.producer = Producer(self.options | {"enable.idempotence": True})

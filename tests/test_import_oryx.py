@@ -100,6 +100,21 @@ def test_substitutions_includes_and_access(imported, monkeypatch):
     assert Path("gemsbok.toml").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "oryx.als.iterations = 7\noryx.als.iterations = ${?ORYX_N}\noryx.als.implicit = true",
+        "oryx.als.iterations = 1\noryx { als { iterations = 7, iterations = ${?ORYX_N} } }",
+        "n = 7\noryx.als.iterations = ${n}\noryx.als.iterations = ${?ORYX_N}\noryx.als.seed = 1",
+        "n = 7\nbase { iterations = ${n}, iterations = ${?ORYX_N} }\noryx.als = ${base}",
+    ],
+)
+def test_an_optional_variable_wins_only_if_it_is_set(imported, monkeypatch, text):
+    assert imported(ALS + text).own["iterations"] == 7
+    monkeypatch.setenv("ORYX_N", "9")
+    assert imported(ALS + text, "--force").own["iterations"] == 9
+
+
 def test_ranges_become_a_search_and_a_negated_error_changes_sign(imported):
     found = imported(
         ALS
@@ -170,6 +185,7 @@ def test_a_file_is_replaced_only_by_force(imported):
         ('include "oryx.conf"', "includes itself"),
         (ALS + "oryx.als.iterations = many", "oryx.als.iterations must be a whole number"),
         (ALS + "oryx.als.hyperparams.features = 9999", "rank"),
+        (ALS + "oryx.serving.api { user-name = a, password = 007 }", "must be text in quotes"),
         (KMEANS, "feature-names or num-features"),
         (FOREST + "oryx.input-schema.numeric-features = [dd]", "the nearest is 'd'"),
     ],

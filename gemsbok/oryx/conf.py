@@ -7,13 +7,14 @@ from unittest.mock import patch
 
 from pydantic import TypeAdapter, ValidationError
 from pyhocon import ConfigException, ConfigFactory, ConfigParser, ConfigTree
-from pyhocon.config_tree import NoneValue
+from pyhocon.config_tree import ConfigValues, NoneValue
 from pyparsing import ParseBaseException
 
 from gemsbok.errors import BadSettings
 
 T = TypeVar("T")
 _DEFAULTS = Path(__file__).with_name("defaults.conf")
+_MERGE = ConfigTree.merge_configs
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
 
 
@@ -30,7 +31,7 @@ class Conf:
         written = {key.removeprefix("oryx.") for key in _leaves(tree) if key.startswith("oryx.")}
         if not dict.get(tree, "oryx"):
             raise BadSettings(f"{path} has no `oryx` section, so it is not Oryx 2's configuration")
-        _fill(tree, defaults)
+        _complete(tree, defaults)
         try:
             ConfigParser.resolve_substitutions(tree)
             self._values = self._defaults | _leaves(tree.get_config("oryx"))
@@ -72,6 +73,7 @@ class Conf:
         with (
             patch.multiple(ConfigFactory, parse_URL=refuse, parse_file=local),
             patch.object(ConfigParser, "resolve_package_path", refuse),
+            patch.object(ConfigTree, "merge_configs", staticmethod(_merged)),
         ):
             found = local(self.path)
         return found if isinstance(found, ConfigTree) else ConfigTree()
@@ -112,18 +114,32 @@ class Conf:
         return (key for key in self.given if key not in told)
 
 
-def _fill(tree: ConfigTree, defaults: ConfigTree) -> None:
-    """Pyhocon's `with_fallback` would forget the value that an unset `${?NAME}` leaves in force."""
-    for key, default in dict.items(defaults):
-        own = dict.get(tree, key)
-        if own is None:
+def _merged(earlier: ConfigTree, later: ConfigTree, copy_trees: bool = False) -> ConfigTree:
+    """Pyhocon's own forgets the value that an unset `${?NAME}` is to leave in force."""
+    unresolved = [each for each in dict.values(later) if isinstance(each, ConfigValues)]
+    before = [each.overridden_value for each in unresolved]
+    _MERGE(earlier, later, copy_trees)
+    for each, value in zip(unresolved, before, strict=True):
+        if value is not None:
+            each.overridden_value = value
+    return earlier
+
+
+def _complete(tree: ConfigTree, defaults: ConfigTree | None) -> None:
+    """Add the defaults, and tie each substitution to its tree: pyhocon leaves it tied to a copy."""
+    for key, value in dict.items(tree):
+        if isinstance(value, ConfigTree):
+            _complete(value, dict.get(defaults, key) if isinstance(defaults, dict) else None)
+        while isinstance(value, ConfigValues):
+            value.parent, value.key = tree, key
+            value = value.overridden_value
+    for key, default in dict.items(defaults) if isinstance(defaults, dict) else ():
+        if dict.get(tree, key) is None:
             tree[key] = default
-        elif isinstance(own, ConfigTree) and isinstance(default, ConfigTree):
-            _fill(own, default)
 
 
 def _leaves(tree: ConfigTree, prefix: str = "") -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in dict.items(tree):
         name = prefix + key.strip('"')
         if isinstance(value, ConfigTree):

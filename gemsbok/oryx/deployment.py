@@ -95,6 +95,8 @@ def _keys(conf: Conf) -> dict[str, Any]:
         for key in keys:
             conf.drop(key, "without both a user and a password, Oryx asked for neither")
         return {}
+    if conf.raw(keys[1]) != password:  # 007 would have become 7
+        conf.refuse(keys[1], "must be text in quotes")
     secret, scopes = password_hash(user, password), ["query", "inspect", "write"]
     return {"oryx": {"user": user, "password_hash": secret, "scopes": scopes}}
 

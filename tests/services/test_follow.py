@@ -4,14 +4,35 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+import tomlkit
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
+from gemsbok.cli.oryx import import_oryx
 from tests.foreign import Topic, framed, record, registry
-from tests.harness import becomes, deployed, eventually
+from tests.harness import becomes, deployed, eventually, taste_groups
 
 CLICK = record("Click", visitor="long", item="string")
 THEN = 1_700_000_000_000
+ORYX = """oryx {
+  id = Follower
+  serving.api.port = 0
+  input-topic.message.topic = later
+  batch.update-class = com.cloudera.oryx.app.batch.mllib.als.ALSUpdate
+  als.hyperparams { features = 4, lambda = 0.1 }
+}"""
+
+
+def import_with(folder, kafka, models):
+    """The first model and the deployment's settings are what `import-oryx` writes."""
+    (folder / "oryx.conf").write_text(f'{ORYX}\noryx.input-topic.broker = "{kafka}"')
+    import_oryx(folder / "oryx.conf", out := folder / "gemsbok.toml")
+    settings = tomlkit.parse(out.read_text()).unwrap()
+    settings["models"]["default"]["follow"][0]["start"] = "latest"
+    settings["models"] |= models
+    for model in settings["models"].values():
+        model["auto_train"] = False
+    out.write_text(tomlkit.dumps(settings))
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +46,6 @@ def followed(tmp_path_factory, kafka, ray_cluster):
     with registry({"/schemas/ids/1": {"schema": json.dumps(CLICK)}}) as server:
         clicks = {"topic": "clicks", "format": "avro", "fields": {"user": "visitor"}}
         models = {
-            "shop": {
-                "rank": 2,
-                "follow": [{"topic": "later", "format": "oryx", "start": "latest"}],
-            },
             "clicks": {"rank": 2, "follow": [clicks | server.settings]},
             "words": {
                 "app": "wordcount",
@@ -36,7 +53,9 @@ def followed(tmp_path_factory, kafka, ray_cluster):
             },
             "rows": {"app": "kmeans", "k": 2, "follow": [{"topic": "rows", "format": "json"}]},
         }
-        with deployed(tmp_path_factory.mktemp("follow"), models, kafka, ray_cluster) as site:
+        folder = tmp_path_factory.mktemp("follow")
+        import_with(folder, kafka, models)
+        with deployed(folder, {}, kafka, ray_cluster) as site:
             yield site, topics, server
 
 
@@ -46,7 +65,7 @@ def problems(model):
 
 def test_a_topic_is_waited_for_and_may_be_compacted_and_transactional(followed, kafka):
     site = followed[0]
-    model = site["shop"]
+    model = site["default"]
     eventually(lambda: "topic later does not exist" in problems(model))
     model.post("ingest", "http,i\n")
     assert model.train()["events"] == 1
@@ -68,6 +87,10 @@ def test_a_topic_is_waited_for_and_may_be_compacted_and_transactional(followed, 
     assert (letter["topic"], letter["offset"], model.status()["dead_letters"]) == ("later", 2, 1)
     becomes(lambda: problems(model), "")
     assert model.status()["notices"] == []
+
+    topic.send(*taste_groups().splitlines())
+    model.train()
+    assert site.http.get("/recommend/u0?howMany=1").text.startswith("g0-0,")
 
 
 def test_a_topic_can_start_at_its_end_or_at_a_time(followed):

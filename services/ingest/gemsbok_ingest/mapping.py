@@ -1,16 +1,19 @@
 """Picks a model's fields out of the objects on a foreign topic."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, time
+from datetime import date, datetime, time
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 from uuid import UUID
+
+import orjson
 
 from gemsbok.errors import BadRow
 from gemsbok.reading.rules import shown
 
-_PLAIN = {str, int, float, bool, type(None)}
+_PLAIN = {str, int, float, bool}
+_SPELLED = {datetime, date, time, UUID}  # orjson writes these as text
 
 
 def mapped(
@@ -25,22 +28,21 @@ def mapped(
         nested = {k for each in objects for k, v in each.items() if isinstance(v, dict | list)}
         unwanted = nested | set(paths.values())
         fields = [key for key in dict.fromkeys(chain(*objects)) if key not in unwanted]
-    # A key in another letter case will do, unless the exact one is there too.
     folded = {key.casefold(): key for key in sorted(present - set(fields))}
-    keys = [(name, folded.get(name.casefold())) for name in fields] + [(n, n) for n in fields]
-    keys = [(name, key) for name, key in keys if key in present and name not in paths]
-    if paths or not present.issubset(fields):
-        picked = [{name: each[key] for name, key in keys if key in each} for each in objects]
-        for name, path in paths.items():
-            for each, value in zip(picked, _column(objects, path) if path else (), strict=False):
-                each[name] = value
-        objects = picked
-    if not all(objects):
-        wanted = ", ".join(fields[:10])
-        raise BadRow(objects.index({}) + 1, f"it has none of the model's fields: {wanted}")
-    if not _PLAIN.issuperset(map(type, chain.from_iterable(map(dict.values, objects)))):
-        return [_flat(row, each) for row, each in enumerate(objects, 1)]
-    return objects
+    columns = {}
+    for name in fields:
+        if name in paths:
+            continue
+        if other := folded.get(name.casefold()):  # another letter case will do
+            columns[name] = [each.get(name, each.get(other)) for each in objects]
+        elif name in present:
+            columns[name] = [each.get(name) for each in objects]
+    columns |= {name: _column(objects, path) for name, path in paths.items() if path}
+    rows = list(zip(*map(_plain_column, columns, columns.values()), strict=True))
+    if (nothing := (None,) * len(columns)) in rows or not columns:
+        row = rows.index(nothing) + 1 if columns else 1
+        raise BadRow(row, f"it has none of the model's fields: {', '.join(fields[:10])}")
+    return list(map(dict, map(zip, repeat(columns), rows)))
 
 
 def _column(objects: list[dict[str, Any]], path: str) -> list[Any]:
@@ -58,16 +60,21 @@ def _element(values: Any, step: str) -> Any:
     return values[int(step)] if listed else None
 
 
-def _flat(row: int, fields: dict[str, Any]) -> dict[str, Any]:
-    return {k: v if type(v) in _PLAIN else _plain(row, k, v) for k, v in fields.items()}
+def _plain_column(name: str, values: list[Any]) -> list[Any]:
+    """Avro's bytes and logical types, as JSON would hold them."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= _PLAIN:
+        return values
+    if kinds <= _SPELLED:
+        return list(orjson.loads(orjson.dumps(values)))
+    return [_plain(row, name, value) for row, value in enumerate(values, 1)]
 
 
 def _plain(row: int, name: str, value: object) -> object:
-    """Avro's bytes and logical types, as JSON would hold them."""
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, UUID):
-        return str(value)
+    if value is None or type(value) in _PLAIN:
+        return value
+    if type(value) in _SPELLED:
+        return orjson.loads(orjson.dumps(value))
     if isinstance(value, Decimal):
         if value != (whole := int(value)):
             return float(value)
