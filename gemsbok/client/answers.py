@@ -9,29 +9,23 @@ import orjson
 from gemsbok.client.calls import Calls, call, row_call
 from gemsbok.client.recommender import Id, id_text
 from gemsbok.client.rows import Row, Rows, batch_of, is_one, posted
-from gemsbok.errors import BadInput
+from gemsbok.errors import BadInput, TooLarge
 
 T = TypeVar("T")
 
 
 class AnswerCalls(Calls):
-    async def _answers(
-        self, path: str, rows: Row | Rows, params: dict[str, Any] | None = None
-    ) -> list[Any]:
+    async def _each(
+        self, model: str | None, route: str, rows: Row | Rows, read: Callable[[Any], T]
+    ) -> T | list[T]:
         batch, answers = await batch_of(self._link, rows), []
-        async for _, response in posted(self._link, path, batch, params=params):
+        async for _, response in posted(self._link, self._link.path(model, route), batch):
             answers += orjson.loads(response.content)
         if len(answers) != len(batch.rows):
             raise BadInput(
                 f"{len(batch.rows):,} rows got {len(answers):,} answers; "
                 "a line must not be blank, or hold several rows"
             )
-        return answers
-
-    async def _each(
-        self, model: str | None, route: str, rows: Row | Rows, read: Callable[[Any], T]
-    ) -> T | list[T]:
-        answers = await self._answers(self._link.path(model, route), rows)
         return read(answers[0]) if is_one(rows) else list(map(read, answers))
 
     @row_call
@@ -47,12 +41,13 @@ class AnswerCalls(Calls):
         self, rows: Row | Rows, *, model: str | None = None
     ) -> dict[str, float] | list[dict[str, float]]:
         """Each label's probability for a row, or a list of those for many."""
-        return await self._each(model, "classificationDistribution", rows, _by_id)
+        return await self._each(model, "classificationDistribution", rows, dict)
 
     @call
     async def importances(self, *, model: str | None = None) -> dict[str, float]:
         """How much a forest relies on each column."""
-        return _by_id(await self._link.get(self._link.path(model, "importances")))
+        scores = await self._link.get(self._link.path(model, "importances"))
+        return {each["id"]: each["value"] for each in scores}
 
     @row_call
     async def assign(self, rows: Row | Rows, *, model: str | None = None) -> int | list[int]:
@@ -107,13 +102,11 @@ class AnswerCalls(Calls):
             return _decoded((await self._link.request("GET", path, params=params)).content)
         pieces = posted(self._link, path, await batch_of(self._link, rows), params=params)
         answers = [_decoded(response.content) async for _, response in pieces]
-        if len(answers) == 1 or not all(isinstance(answer, list) for answer in answers):
-            return answers[0] if len(answers) == 1 else answers
-        return [each for answer in answers for each in answer]
-
-
-def _by_id(scores: list[dict[str, Any]]) -> dict[str, float]:
-    return {each["id"]: each["value"] for each in scores}
+        if all(isinstance(answer, list) for answer in answers):
+            return [each for answer in answers for each in answer]
+        if len(answers) > 1:
+            raise TooLarge("the rows need several requests, and only lists can be joined")
+        return answers[0]
 
 
 def _decoded(content: bytes) -> Any:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gemsbok.client.rows import is_pandas
@@ -22,7 +21,7 @@ _OPTION = re.compile(r"--([a-z]+(?:-[a-z]+)?)")
 def plain_table(frame: Any) -> pa.Table:
     table = table_of(frame)
     columns = [
-        pa.chunked_array(map(formats._simple, column.chunks)) if len(column) else column
+        pa.chunked_array(map(_plain, column.chunks)) if len(column) else column
         for column in table.columns
     ]
     return pa.table(columns, table.column_names)
@@ -53,8 +52,21 @@ def _column(values: Any) -> pa.Array:
         column = pa.array(values, from_pandas=True)
         if "extension<pandas." not in str(column.type):
             return column
-    gaps = values.isna() if hasattr(values, "isna") else [v is None or v != v for v in values]
-    return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(gaps))
+    if isinstance(values, list):
+        return pa.array([None if v is None or v != v else str(v) for v in values], pa.string())
+    if values.dtype == "category":  # or a gap would change how the others are spelled
+        values = values.cat.rename_categories(str)
+    return pa.array(values.astype(str).where(values.notna()), from_pandas=True)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):  # Arrow cannot take from the views that polars has
+        return _plain(column.dictionary).take(column.indices)
+    return formats._simple(column)
+
+
+def _rows(columns: list[pa.Array], done: int) -> tabular.Rows:
+    return formats._rows(list(map(_plain, columns)), done)
 
 
 class _InMemory(tabular.Tabular):
@@ -69,7 +81,7 @@ class _InMemory(tabular.Tabular):
     def pieces(self, wanted: list[int], exact: Collection[int] = ()) -> Iterator[tabular.Piece]:
         for at in range(0, len(self._table), _PIECE):
             columns = [c.combine_chunks() for c in self._table.select(wanted).slice(at, _PIECE)]
-            yield tabular.Piece(partial(formats._rows, columns, at), at / len(self._table))
+            yield tabular.Piece(partial(_rows, columns, at), at / len(self._table))
 
 
 def events(table: pa.Table, options: Options) -> pa.Table:
