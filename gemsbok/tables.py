@@ -81,7 +81,7 @@ def from_upload(data: pa.Buffer, schema: pa.Schema | None = None) -> pa.Table:
 def _is_flat(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     plain = pa.types.is_primitive(kind) and not pa.types.is_interval(kind)
-    return plain or kind in _TEXT or pa.types.is_decimal(kind)
+    return plain or kind in (*_TEXT, pa.null()) or pa.types.is_decimal(kind)
 
 
 def _decoded_size(column: pa.ChunkedArray) -> int:

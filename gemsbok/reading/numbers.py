@@ -5,7 +5,6 @@ import unicodedata
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gemsbok.reading.cells import (
     Cells,

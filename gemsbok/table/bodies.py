@@ -8,9 +8,9 @@ import csv
 import io
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -20,7 +20,6 @@ import pyarrow.json
 from gemsbok import tables
 from gemsbok.errors import BadInput, BadRow, Damaged, TooLarge
 from gemsbok.reading.bodies import text_of
-from gemsbok.reading.rules import FEW
 from gemsbok.table import values
 from gemsbok.table.headers import has_names, named
 from gemsbok.table.layout import Column, Layout
@@ -30,7 +29,7 @@ T = TypeVar("T", bound=Sized)
 ARROW = b"\xff\xff\xff\xff"
 PANDAS_INDEX = "__index_level_"
 MOST_CELLS = 50_000_000
-_SMALL = 8_000  # bytes
+_SMALL, _FEW = 8_000, 200  # bytes and rows, up to which plain Python beats Arrow's fixed costs
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([{\["]|.*\]\s*($|[\[\n])|\n))')
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
@@ -63,8 +62,8 @@ def cells(part: bytes, layout: Layout, wanted: Collection[Column]) -> Cells:
     if part.startswith(ARROW):
         return frame(arrow_table(part), layout)
     if len(part) > _SMALL:
-        with suppress(ValueError, pa.ArrowException, csv.Error, RecursionError):
-            if is_json(part[:_SMALL].decode("utf-8-sig", "ignore")):
+        with suppress(ValueError, pa.ArrowException, RecursionError):
+            if _starts_as_json(part):
                 return _json_in_bulk(part, layout)
             return _csv_in_bulk(part, layout, wanted)
     text = text_of(part)
@@ -100,7 +99,7 @@ def arranged(records: Sequence[Any], layout: Layout) -> Cells:
             rows.append(layout.arrange(record))
     except ValueError as error:
         raise BadRow(len(rows) + 1, str(error)) from None
-    if len(rows) >= FEW:
+    if len(rows) > _FEW:
         with suppress(ValueError):  # the row is named when they are read one by one
             return Frame(dict(enumerate(map(as_array, zip(*rows, strict=True)))), len(rows))
     return rows
@@ -176,13 +175,33 @@ def check_size(rows: int, width: int) -> None:
         raise TooLarge(f"a request takes {most:,} rows of this width; send them in pieces")
 
 
-def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Frame:
-    end = part.index(b"\n")
-    [first] = islice(_csv_rows(part[:end].decode("utf-8-sig")), 1)
-    headed = has_names(layout.index, first)
-    places = layout.under(named(first)) if headed else range(len(layout.names))
+def _starts_as_json(part: bytes) -> bool:
+    return is_json(part[:_SMALL].decode("utf-8-sig", "ignore"))
+
+
+def is_plain_csv(part: bytes) -> bool:
+    """Whether it is large, and its cells lie between commas and line ends with nothing to undo."""
+    return not (
+        len(part) <= _SMALL or part.startswith(ARROW) or b'"' in part or _starts_as_json(part)
+    )
+
+
+def csv_start(part: bytes, layout: Layout) -> tuple[int, Sequence[int]]:
+    """Where the rows of a large body start, and each field's column. Or `ValueError`."""
     if not part.isascii():
         part.decode()
+    end = part.index(b"\n") + 1
+    try:
+        [first] = _csv_rows(part[:end].decode("utf-8-sig"))
+    except csv.Error as error:
+        raise ValueError from error
+    if has_names(layout.index, first):
+        return end, layout.under(named(first))
+    return len(BOM_UTF8) * part.startswith(BOM_UTF8), range(len(layout.names))
+
+
+def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Frame:
+    start, places = csv_start(part, layout)
     if (quoted := b'"' in part) and (b', "' in part or b'\n "' in part or b'  "' in part):
         raise ValueError
     types = {
@@ -191,18 +210,18 @@ def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Fra
         if column.position in places
     }
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(part),
-        pyarrow.csv.ReadOptions(column_names=list(map(str, places)), skip_rows=int(headed)),
+        pa.BufferReader(memoryview(part)[start:]),
+        pyarrow.csv.ReadOptions(column_names=list(map(str, places))),
         pyarrow.csv.ParseOptions(quote_char='"' if quoted else False),
         pyarrow.csv.ConvertOptions(
             column_types=types, include_columns=list(types), null_values=_NULLS, check_utf8=False
         ),
     )
     if quoted or len(places) == 1:  # a row may span lines, or a blank line pass for a row
-        body = part.rstrip()
+        body = part[start:].rstrip()
         blank = len(places) == 1 and re.search(rb'(?m)^[ \t"]*\r?$', body)
-        unclosed = body[body.rfind(b"\n") :].count(b'"') % 2
-        if blank or unclosed or len(table) + headed != body.count(b"\n") + 1:
+        unclosed = body[body.rfind(b"\n") + 1 :].count(b'"') % 2
+        if blank or unclosed or len(table) != body.count(b"\n") + 1:
             raise ValueError
     check_size(len(table), len(layout.names))
     return Frame({int(name): values.whole(table[name]) for name in types}, len(table))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from gemsbok.app import Array, Arrays, History, packed, unpacked
 from gemsbok.dataflow import Flow
 from gemsbok.errors import BadInput, BadRow
-from gemsbok.table import bodies, values
+from gemsbok.table import bodies, scan, values
 from gemsbok.table.layout import Column, Declared, Inferred, Layout
 from gemsbok.table.rows import refuse
 
@@ -155,6 +156,9 @@ class Features:
         return found[0] if len(found) == 1 else np.concatenate(found)
 
     def _part(self, part: bytes) -> Array:
+        if bodies.is_plain_csv(part) and len(self.names) > 1:
+            with suppress(ValueError):
+                return self._scanned(part)
         cells = bodies.cells(part, self._layout, self._columns)
         if not isinstance(cells, bodies.Frame):
             rows = [self._row(number, row) for number, row in enumerate(cells, 1)]
@@ -170,6 +174,15 @@ class Features:
             faults = {row: column.fault(cause) for row, cause in causes.items()} | faults
         refuse(faults)
         return _side_by_side(vectors)
+
+    def _scanned(self, part: bytes) -> Array:
+        start, places = bodies.csv_start(part, self._layout)
+        lines = int(np.count_nonzero(np.frombuffer(part, np.uint8) == ord("\n"))) + 1
+        bodies.check_size(lines - 2, len(self.names))
+        numbers = {at: number for number, (at, _) in enumerate(self._steps)}
+        inputs = [numbers.get(at, -1) for at in places]
+        numeric = [at in numbers and at not in self._coders for at in places]
+        return scan.matrix(part, start, lines, inputs, numeric, [read for _, read in self._steps])
 
     def _row(self, number: int, cells: Sequence[Any]) -> list[float]:
         row: list[float] = []

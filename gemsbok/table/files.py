@@ -30,6 +30,8 @@ from gemsbok.table.rows import typed
 
 _NOTES = ("_line", "_cause", "_text")  # keys of a bad row that are no columns
 _UNIT = re.compile(r"^([-+−(]?)[$€£¥]\s?|\s?[$€£¥%](?=[-)]?$)")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_TOTALS = "the last row holds totals"
 _MOST_SHOWN = 60  # names in a line of the report
 
 
@@ -138,7 +140,10 @@ class TableFile:
                     names
                 )
         except ValueError as error:
-            raise BadInput(f"{error}. It was read as {table.description}") from None
+            raise BadInput(
+                f"{error}. It was read as {table.description}, and must have the model's columns; "
+                "`gemsbok reset` lets a model start anew with others"
+            ) from None
         if layout.target and layout.target.position not in places:
             raise BadInput(f"the target {layout.target.name!r} is not among its columns")
         self._columns = {at: layout.columns[p] for at, p in zip(self._used, places, strict=True)}
@@ -183,6 +188,8 @@ class TableFile:
             return Checked(pa.record_batch({}), bad, piece.done)
         given = dict(zip(self._used, rows.columns, strict=True))
         cells, faults = {}, self._repeated_headers(given)
+        if piece.done == 1 and self._ends_in_totals(rows):
+            faults[len(rows.lines) - 1] = _TOTALS
         for at, column in self._columns.items():
             cells[column.position] = given[at]
             if column.numeric:
@@ -200,9 +207,19 @@ class TableFile:
                 # Good cells as they were understood, and bad ones as they were.
                 mendable = raw | {name: value for name, value in read.items() if value is not None}
                 noted = {"_line": int(rows.lines[row]), "_cause": faults[row]}
-                bad.append(noted if faults[row] == REPEATED else noted | mendable)
+                bad.append(noted if faults[row] in (REPEATED, _TOTALS) else noted | mendable)
             good = good.filter(pa.array(~np.isin(np.arange(len(good)), at_fault)))
         return Checked(good, sorted(bad, key=lambda row: row["_line"]), piece.done)
+
+    def _ends_in_totals(self, rows: Rows) -> bool:
+        """As a spreadsheet may: a label that no other row has, and otherwise only numbers."""
+        if not self._table.separator or len(rows.lines) < 3:
+            return False
+        labels = [raw for raw in rows.columns if _TOTAL.fullmatch(raw[-1].as_py())]
+        alone = any(pc.equal(raw, raw[-1]).true_count == 1 for raw in labels)
+        words = [at for at, column in self._columns.items() if not column.numeric]
+        filled = sum(bool(rows.columns[self._used.index(at)][-1].as_py()) for at in words)
+        return alone and filled <= 1 and bool(self._readers)
 
     def _repeated_headers(self, given: dict[int, pa.Array]) -> dict[int, str]:
         """Joined exports have them, and between columns of text nothing else would object."""

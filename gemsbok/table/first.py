@@ -10,7 +10,7 @@ from gemsbok.reading.bodies import text_of
 from gemsbok.table import bodies, values
 from gemsbok.table.headers import Headers, named
 from gemsbok.table.infer import Profile, check_width, propose
-from gemsbok.table.layout import Declared, Inferred
+from gemsbok.table.layout import COMMAS, Declared, Inferred
 
 _ADVICE = "name the columns with `columns` in the model's settings, or send JSON objects"
 
@@ -33,9 +33,11 @@ def _csv(text: str, declared: Declared) -> list[Any]:
     check_width(len(records[0]))
     first, *below = ([cell.strip() for cell in record] for record in records[:200])
     if any(mark in first[0] for mark in ";\t|") and (len(first) == 1 or first[0].count(";") > 1):
-        raise BadRow(1, "a request's fields are separated by commas; `gemsbok ingest` reads others")
+        raise BadRow(1, COMMAS)
+    for row, record in enumerate(below, 2):
+        if len(record) != len(first):
+            raise BadRow(row, f"{len(record)} field(s), where the first row has {len(first)}")
     headers = Headers(declared, None, _ADVICE)
-    below = [record for record in below if len(record) == len(first)]
     if not headers.by_names(first) and not headers.by_values(first, below):
         return records
     names = named(first)
@@ -71,5 +73,6 @@ def of_table(table: pa.Table, declared: Declared) -> Inferred | None:
     if not len(table):
         return None
     check_width(table.num_columns)
+    bodies.check_size(len(table), table.num_columns)
     profiles = [Profile.of(values.whole(column), declared) for column in table.columns]
     return propose(table.column_names, profiles, declared)

@@ -144,7 +144,7 @@ class Profile:
         if self.spaces >= 4 * self.filled and distinct > len(sample) / 2:
             return "text", None
         if unique:
-            return "ignore", "nearly every value is different, as an identifier's are"
+            return "ignore", "nearly every value is different, like an identifier"
         return "category", None
 
 

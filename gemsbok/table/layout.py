@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field
 
 from gemsbok.errors import BadInput, unknown
 from gemsbok.table.settings import MOST_COLUMNS, TableSettings, Task, Type
-from gemsbok.table.values import MARKS, Marks
+from gemsbok.table.values import MARKS, Marks, normal
 
 TIME = pa.field("time", pa.timestamp("ms", "UTC"))
 LONGEST_NAME = 200
+COMMAS = "a request's fields are separated by commas, and `gemsbok ingest` reads other files"
 
 
 class Found(BaseModel, frozen=True):
@@ -72,12 +73,12 @@ class Names:
         self.names = list(names)
         self._places: dict[str, int] = {}
         for each in (former, names):
-            self._places |= {name.casefold(): at for at, name in enumerate(each)}
+            self._places |= {normal(name).casefold(): at for at, name in enumerate(each)}
             self._places |= {name: at for at, name in enumerate(each)}
 
     def get(self, name: str) -> int | None:
         at = self._places.get(name := name.strip())
-        return self._places.get(name.casefold()) if at is None else at
+        return self._places.get(normal(name).casefold()) if at is None else at
 
     def places(self, names: Iterable[str]) -> list[int]:
         """Raises `ValueError` unless each is the name of a column of its own."""
@@ -150,7 +151,8 @@ class Layout:
         width = len(self.names)
         if isinstance(record, list):
             if len(record) != width:
-                raise ValueError(self.misfit(len(record)))
+                other = record and any(mark in str(record[0]) for mark in ";\t")
+                raise ValueError(self.misfit(len(record)) + (f"; {COMMAS}" if other else ""))
             return record
         if not isinstance(record, Mapping):
             raise ValueError("a row in JSON is an object by column name, or an array")

@@ -63,8 +63,9 @@ def typed(frame: Frame, layout: Layout) -> tuple[list[pa.Array], dict[int, str]]
     faults: dict[int, str] = {}
     for column in layout.columns:
         raw = frame.columns.get(column.position)
+        causes: dict[int, str] = {}
         if raw is None:
-            found, causes = pa.nulls(frame.rows, layout.schema.field(column.position).type), {}
+            found = pa.nulls(frame.rows, layout.schema.field(column.position).type)
         elif column.numeric:
             found, causes = values.numbers(raw, column.marks)
         else:

@@ -1,6 +1,7 @@
 """What a cell means. The functions of one value are the rules, and those of a column obey them."""
 
 import math
+import unicodedata
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -58,7 +59,12 @@ def key(word: str) -> Key:
     with suppress(ValueError):
         if not math.isnan(found := number(word, MARKS)):
             return int(word) if word.lstrip("+-").isdecimal() else found
-    return word
+    return normal(word)
+
+
+def normal(word: str) -> str:
+    """Without differences that cannot be seen: kinds of spaces, and ways to write an accent."""
+    return unicodedata.normalize("NFC", " ".join(word.replace("\0", "").split()))
 
 
 def texts(column: pa.Array) -> pa.Array:
