@@ -25,7 +25,7 @@ class KMeans(TableApp[KMeansSettings]):
     Settings = KMeansSettings
     writes = table_writes("add")
     queries = QUERIES
-    exports = {"model.pmml": to_pmml}  # noqa: RUF012
+    exports = {"model.pmml": to_pmml}
 
     def train(self, history: History) -> Trained:
         from gemsbok.apps.kmeans.train import train

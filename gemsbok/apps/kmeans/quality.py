@@ -73,7 +73,8 @@ def _silhouettes(points: Points, labels: Array, random: np.random.Generator) -> 
     between = (totals / counts).min(1)
     larger = np.maximum(within, between)
     defined = (counts[own] > 1) & (larger > 0)
-    return np.divide(between - within, larger, out=np.zeros(len(rows)), where=defined)
+    found: Array = np.divide(between - within, larger, out=np.zeros(len(rows)), where=defined)
+    return found
 
 
 def _separation(assigned: Assignment, centres: Array) -> tuple[float, float]:
@@ -81,8 +82,8 @@ def _separation(assigned: Assignment, centres: Array) -> tuple[float, float]:
     present = np.flatnonzero(assigned.sizes)
     if len(present) < 2:
         return math.nan, math.nan
-    spreads = np.bincount(assigned.labels, np.sqrt(assigned.first))[present]
-    spreads, centres = spreads / assigned.sizes[present], centres[present]
+    sums = np.bincount(assigned.labels, np.sqrt(assigned.first))
+    spreads, centres = sums[present] / assigned.sizes[present], centres[present]
     dense = Points(centres.T.copy(), np.zeros((0, 0), np.uint32), spreads, centres.shape[1])
     least, worst = math.inf, 0.0
     for start in range(0, len(centres), _AT_ONCE):

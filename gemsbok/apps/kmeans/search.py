@@ -146,8 +146,8 @@ def _extend(points: Points, centres: Array, nearest: Array, count: int, random: 
 def _reduce(solution: Solution, k: int) -> Array:
     """Drop the centres whose points lose least by going to their second nearest."""
     centres, assigned, _ = solution
-    losses = (assigned.second - assigned.first) * assigned.points.weights
-    losses = np.bincount(assigned.labels, losses, len(centres))
+    detours = (assigned.second - assigned.first) * assigned.points.weights
+    losses = np.bincount(assigned.labels, detours, len(centres))
     kept = np.ones(len(centres), bool)
     for _ in range(len(centres) - k):
         left = np.flatnonzero(kept)

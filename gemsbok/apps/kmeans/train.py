@@ -132,9 +132,8 @@ def _searched(
     space: Space, settings: KMeansSettings, start: Array | None, samples: Flow
 ) -> tuple[Array, float]:
     each = (samples.only([number]) for number in range(len(samples)))
-    found: tuple[Array, float]
-    (found,) = Flow.of([space]).map(_search, settings, start, *each)
-    return found
+    ((centres, cost),) = Flow.of([space]).map(_search, settings, start, *each)
+    return centres, cost
 
 
 def _search(
