@@ -9,6 +9,7 @@ from gemsbok.errors import GemsbokError
 from gemsbok.table.features import Features, Input
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_IN_ARRAYS = re.compile(r'["\\\t\n\r]|  ')
 
 
 def element(tag: str, /, *children: str, **attributes: object) -> str:
@@ -22,19 +23,22 @@ def numbers(values: Sequence[float]) -> str:
     return element("Array", " ".join(map(str, values)), n=len(values), type="real")
 
 
-def strings(texts: Sequence[str]) -> str:
-    quoted = " ".join('"' + text.replace('"', '\\"') + '"' for text in texts)
-    return element("Array", escape(_fit(quoted), {"\r": "&#13;"}), n=len(texts), type="string")
+def is_among(field: str, words: Sequence[str], wanted: bool = True) -> str:
+    """A predicate. Words that an `Array` has no sure way to quote are compared one by one."""
+    odd = [word for word in words if _NOT_IN_ARRAYS.search(word)]
+    one, all_, join = ("equal", "isIn", "or") if wanted else ("notEqual", "isNotIn", "and")
+    tests = [element("SimplePredicate", field=field, operator=one, value=word) for word in odd]
+    if plain := [f'"{word}"' for word in words if word not in odd]:
+        array = element("Array", escape(_fit(" ".join(plain))), n=len(plain), type="string")
+        tests.append(element("SimpleSetPredicate", array, field=field, booleanOperator=all_))
+    return element("CompoundPredicate", *tests, booleanOperator=join) if tests[1:] else tests[0]
 
 
 def mining_schema(features: Features, importances: Sequence[float] | None = None) -> str:
-    """`importances` has one for each input. A category that is not listed is let through."""
+    """`importances` has one for each input."""
     fields = [
         element(
-            "MiningField",
-            name=each.name,
-            importance=importances[number] if importances else None,
-            invalidValueTreatment=None if each.categories is None else "asIs",
+            "MiningField", name=each.name, importance=importances[number] if importances else None
         )
         for number, each in enumerate(features.inputs)
     ]
@@ -45,8 +49,8 @@ def mining_schema(features: Features, importances: Sequence[float] | None = None
 
 def document(features: Features, model: Iterable[str], target: Input | None = None) -> bytes:
     """The whole file. `model` is the model's element, in any number of pieces."""
-    used = [*features.inputs, *([target] if target else [])]
-    fields = [_data_field(each) for each in sorted(used, key=lambda each: each.position)]
+    used = sorted([*features.inputs, *([target] if target else [])], key=lambda c: c.position)
+    fields = [_data_field(each, listed=each is target) for each in used]
     head = (
         '<?xml version="1.0" encoding="UTF-8"?>\n'
         '<PMML xmlns="http://www.dmg.org/PMML-4_4" version="4.4">'
@@ -56,15 +60,16 @@ def document(features: Features, model: Iterable[str], target: Input | None = No
     return b"\n".join([head.encode(), *map(str.encode, model), b"</PMML>\n"])
 
 
-def _data_field(column: Input) -> str:
+def _data_field(column: Input, listed: bool) -> str:
+    """An input lists no categories, or evaluators would take any other for invalid or missing."""
     if column.categories is None:
         return element("DataField", name=column.name, optype="continuous", dataType="double")
-    values = (element("Value", value=category) for category in column.categories)
+    values = (element("Value", value=category) for category in column.categories if listed)
     return element("DataField", *values, name=column.name, optype="categorical", dataType="string")
 
 
 def _fit(text: str) -> str:
     if found := _NOT_IN_XML.search(text):
         near = text[max(0, found.start() - 40) : found.end() + 40]
-        raise GemsbokError(f"XML cannot hold the control character in {near!r}; ignore its column")
+        raise GemsbokError(f"PMML is XML, which cannot hold the control character in {near!r}")
     return text

@@ -6,7 +6,7 @@ values do not take, and its second takes whatever is left.
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from gemsbok.apps.forest.model import ForestModel
 from gemsbok.apps.pmml import element
 from gemsbok.errors import TooLarge
 
-MOST_LEAVES = 3_000_000  # at some 300 bytes each
+_MOST_BYTES, _LEAF_BYTES, _CLASS_BYTES = 10**9, 200, 50
 
 
 def as_pmml(model: ForestModel) -> bytes:
-    if (count := len(model.trees.weights)) > MOST_LEAVES:
+    most = _MOST_BYTES // (_LEAF_BYTES + _CLASS_BYTES * len(model.labels))
+    if (count := len(model.trees.weights)) > most:
         raise TooLarge(
-            f"the forest has {count:,} leaves, which is too many for PMML; "
-            f"train it with max_leaves = {MOST_LEAVES}"
+            f"the forest has {count:,} leaves, and its PMML would take over 1 GB; "
+            f"train it with max_leaves = {most} or fewer trees"
         )
     writer = _Writer(model)
     target = model.target._replace(categories=writer.labels or None)
@@ -37,7 +38,10 @@ class _Writer:
         self._live = leaves.Live(*map(np.copy, model.live))
         self.labels = list(model.labels)
         self._function = "classification" if self.labels else "regression"
-        self._test, self._leaf = cache(self._test_text), cache(self._leaf_text)
+        self._test, self._leaf = (
+            lru_cache(50_000)(self._test_text),
+            lru_cache(5000)(self._leaf_text),
+        )
 
     def forest(self) -> Iterator[str]:
         features = self._model.features
@@ -80,13 +84,9 @@ class _Writer:
         )
         missing, *sides, unseen = mask.tolist()
         listed = [word for word, side in zip(categories, sides, strict=True) if side != unseen]
-        operator = "isIn" if missing == unseen else "isNotIn"
         if not listed:
             return element("SimplePredicate", field=name, operator="isNotMissing"), unseen
-        array = pmml.strings(listed)
-        return element(
-            "SimpleSetPredicate", array, field=name, booleanOperator=operator
-        ), 1 - missing
+        return pmml.is_among(name, listed, missing == unseen), 1 - missing
 
     def _held(self, leaf: int) -> tuple[tuple[float, float], ...]:
         """A leaf's classes, or its one mean, each with a count."""
@@ -110,7 +110,8 @@ class _Writer:
         total = sum(count for _, count in held)
         if not self.labels:
             return f'<Node score="{held[0][0]}" recordCount="{total:.0f}">', "</Node>"
-        counts = {self.labels[int(code)]: int(count) for code, count in held}
+        counts = dict.fromkeys(self.labels, 0)  # pypmml averages no class that a leaf omits
+        counts |= {self.labels[int(code)]: int(count) for code, count in held}
         shares = [element("ScoreDistribution", value=k, recordCount=n) for k, n in counts.items()]
         node = element("Node", score=max(counts, key=counts.__getitem__), recordCount=int(total))
         return node.removesuffix("/>") + ">", "".join(shares) + "</Node>"

@@ -81,7 +81,8 @@ def grow(sample: Sample, rules: Rules, random: np.random.Generator) -> tuple[Tre
         gains=np.zeros(len(sample.columns)),
     )
     # Numba compiles anew for arrays that differ only in being writable, as Ray's are not.
-    sample = Sample(*map(_read_only, sample[:-1]), sample.classes)  # type: ignore[call-arg]
+    columns, sizes, categorical, targets = map(_read_only, sample[:-1])
+    sample = Sample(columns, sizes, categorical, targets, sample.classes)
     leaves, masks = _grow(sample, rules, work, scratch, tree)
     entries = tree.starts[: leaves + 1][-1]
     lengths = 1, 4 * (leaves - 1), masks, leaves, leaves, leaves + 1, entries, entries
@@ -157,7 +158,7 @@ def _number_test(work: Work, used: int, cut: int, left: float) -> tuple[int, int
         return 0, 0
     none_missing = order[0] != 0 and order[used - 1] != 0
     shift = int(2 * left < work.totals[0] if none_missing else order[0] != 0)
-    return shift, (np.int64(order[cut - 1]) + order[cut] - 1) // 2 - shift  # type: ignore[return-value]
+    return shift, (np.int64(order[cut - 1]) + order[cut] - 1) // 2 - shift
 
 
 @inner

@@ -74,7 +74,7 @@ def _classes(features: Features, settings: ForestSettings) -> int:
 def _binned(features: Features, history: History, most: int) -> tuple[Bins, Array, Array]:
     """The bins, and the binned columns and targets of the rows that have a target."""
     width, blocks = len(features.inputs), features.read(history)
-    categories = [each.categories and len(each.categories) for each in features.inputs]
+    categories = [len(each.categories) if each.categories else None for each in features.inputs]
     share = min(_EDGE_ROWS, _EDGE_CELLS / width) / history.rows
     counts = history.read(["time"]).map(len) if share < 1 else [0] * len(blocks)
     firsts = Flow.of(np.cumsum([0, *counts])[:-1].tolist())

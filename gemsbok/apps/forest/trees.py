@@ -108,7 +108,7 @@ def _sift(roots: Array, splits: Array, masks: Array, columns: Array, found: Arra
     for tree in range(u(len(roots))):
         for at in range(rows):
             lists[at] = at
-        node, start, end, waiting = np.int64(roots[tree]), u(0), rows, 0
+        node, start, end, waiting = roots[tree], u(0), rows, 0
         while True:
             if node < 0:
                 for at in range(start, end):
@@ -144,6 +144,6 @@ def _sift(roots: Array, splits: Array, masks: Array, columns: Array, found: Arra
                     left, right = left + one - goes, right - goes
             pending[waiting, 0], pending[waiting, 1] = splits[split + u(3)], left
             pending[waiting, 2] = last
-            waiting += (first < left) & (left < last)
+            waiting += 1 if first < left < last else 0
             node = splits[split + u(2) + u(left == first)]
             start, end = first, last if left == first else left

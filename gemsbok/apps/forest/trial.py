@@ -4,6 +4,7 @@ No one value of either suits both noisy and exact targets, or both few and many 
 """
 
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def tuned(sample: Sample, rules: Rules, settings: ForestSettings) -> Rules:
         "features_per_split": sorted(others - {rules.features_per_split}),
         "min_leaf": [4, 12],
     }
-    changes = [
+    changes: list[dict[str, Any]] = [
         {name: value}
         for name, values in choices.items()
         if getattr(settings, name) is None
