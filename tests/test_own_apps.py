@@ -1,6 +1,7 @@
 """Users' own code: the examples in a real deployment with no install, and an entry point."""
 
 import ast
+import re
 import shutil
 from pathlib import Path
 
@@ -132,3 +133,10 @@ class TestAnOwnTableApp(Contract):
     rows = [{"shop": f"s{n % 3}", "amount": n / 2} for n in range(30)]
     queries = ["total/s0", "total/s2"]
     bad_rows = [{"shop": "s0", "amount": "much"}]
+
+
+def test_the_tutorial_shows_the_examples_own_code():
+    page = (EXAMPLES.parent / "docs" / "apps.md").read_text()
+    sources = "".join(word for path in EXAMPLES.glob("*/*.py") for word in path.read_text().split())
+    shown = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert shown and [code for code in shown if "".join(code.split()) not in sources] == []

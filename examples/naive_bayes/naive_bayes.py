@@ -78,7 +78,6 @@ class Classifier(gemsbok.Model):
 
 def classify(model, ask, text):
     """Each label's probability, likeliest first"""
-    ask.slow_if(len(text) * len(model.totals) > 1000)
     return model.probabilities(words_of([text])[0].as_py())
 
 
@@ -88,7 +87,7 @@ class Settings(gemsbok.Section):
 
 class NaiveBayes(gemsbok.LineApp):
     Settings = Settings
-    queries = (gemsbok.Query("classify/{text}", classify, gemsbok.SCORES, quick=True),)
+    queries = (gemsbok.Query("classify/{text}", classify, gemsbok.SCORES),)
 
     def check(self, rows):
         if (row := pc.index(parse(rows)[0].is_null(), True).as_py()) >= 0:

@@ -121,7 +121,7 @@ def _parts(body: Body) -> tuple[list[bytes], bool]:
         return [body.encode() if isinstance(body, str) else body] if body else [], False
     if isinstance(body, Mapping) or not all(isinstance(line, str) for line in body):
         return [orjson.dumps(body)], True
-    return _parts("\n".join(body))
+    return _parts("\n".join(map(str, body)))
 
 
 def _find(routes: Sequence[Route], method: str, path: str) -> tuple[Route, list[Any]]:
