@@ -66,7 +66,7 @@ class Forwarder:
             isolation_level="read_committed",
             session_timeout_ms=6000,
             heartbeat_interval_ms=1500,
-            metadata_max_age_ms=30_000,
+            metadata_max_age_ms=10_000,  # how soon a new partition is noticed
         ) as client:
             client.subscribe([topic])
             committed: dict[Any, int] = {}
