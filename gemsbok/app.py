@@ -86,6 +86,7 @@ class App(ABC, Generic[S]):
     record: ClassVar[str]  # the Avro record on its input topic
     reads: ClassVar[str]  # how `gemsbok ingest` reads a file for it: "events", "lines" or "rows"
     timed: ClassVar[bool] = False  # whether it is tested on the latest rows, or on random ones
+    sample_rows: ClassVar[int] = 50_000  # enough for a score that decides nothing
     format: ClassVar[int] = 1  # raise it when `load` can no longer read older generations
     live: ClassVar[frozenset[str]] = frozenset()  # settings that take effect without a build
     writes: ClassVar[Sequence[Write]] = ()

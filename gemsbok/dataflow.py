@@ -9,40 +9,24 @@ it is exchanged. Ray retries a task whose worker dies, so steps must not mind ru
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gemsbok.errors import GemsbokError
+from gemsbok import engines
+from gemsbok.engines import in_process as in_process
 
 Partitioner = Callable[[pa.Table, int], NDArray[Any]]
 _CACHED_ROWS = 32_768  # few enough to be reordered inside the processor's cache
-_here = ContextVar("here", default=False)
-
-
-@contextmanager
-def in_process() -> Iterator[None]:
-    """Run this thread's flows in the thread itself, with no Ray: for tests and small inputs."""
-    token = _here.set(True)
-    try:
-        yield
-    finally:
-        _here.reset(token)
 
 
 def workers() -> int:
     """How many tasks can run at once."""
-    if _here.get():
-        return 1
-    import ray
-
-    return max(1, int(ray.cluster_resources().get("CPU", 1)))
+    return engines.current().workers()
 
 
 @dataclass(frozen=True)
@@ -53,11 +37,7 @@ class Shared:
 
     @classmethod
     def of(cls, value: Any) -> "Shared":
-        if _here.get():
-            return cls(value)
-        import ray
-
-        return cls(ray.put(value))
+        return cls(engines.current().put(value))
 
 
 @dataclass(frozen=True)
@@ -112,7 +92,7 @@ class Flow:
     def __iter__(self) -> Iterator[Any]:
         """The blocks' values, one at a time."""
         for block in self.run()._blocks:
-            yield _fetch(block.ref) if isinstance(block, Shared) else block
+            yield engines.current().fetch(block.ref) if isinstance(block, Shared) else block
 
     def collect(self) -> list[Any]:
         return list(self)
@@ -170,34 +150,11 @@ def _start(step: _Step, results: int) -> list[Shared]:
         return node
 
     plan = detach(step)
-    if _here.get():
-        started = _evaluate(plan, *refs)
-    else:
-        started = _task().options(num_returns=results).remote(plan, *refs)
+    started = engines.current().start(_evaluate, (plan, *refs), results)
     return [Shared(ref) for ref in (started if results > 1 else [started])]
-
-
-def _fetch(ref: Any) -> Any:
-    if _here.get():
-        return ref
-    import ray
-
-    try:
-        return ray.get(ref)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from error
-    except ray.exceptions.RayError as error:
-        raise GemsbokError(f"Ray failed: {str(error).strip().splitlines()[0]}") from error
 
 
 def _evaluate(node: Any, *inputs: Any) -> Any:
     if isinstance(node, _Step):
         return node.function(*(_evaluate(argument, *inputs) for argument in node.arguments))
     return inputs[node.number] if isinstance(node, _Input) else node
-
-
-@cache
-def _task() -> Any:
-    import ray
-
-    return ray.remote(_evaluate)

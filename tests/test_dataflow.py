@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pyarrow as pa
 import pytest
@@ -47,3 +49,9 @@ def test_a_step_whose_worker_dies_runs_again(tmp_path):
         return "again"
 
     assert Flow.of([tmp_path / "mark"]).map(once).collect() == ["again"]
+
+
+def test_a_flow_never_makes_ray_start_a_cluster_of_its_own():
+    code = "from gemsbok.dataflow import Flow; Flow.of([1]).map(abs).collect()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "a flow needs `gemsbok.cluster.connect`" in done.stderr

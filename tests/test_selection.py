@@ -138,7 +138,7 @@ def test_the_best_candidate_is_refitted_on_all_rows_and_a_failing_one_is_recorde
 
 
 def test_a_score_that_decides_nothing_is_taken_on_a_sample(monkeypatch):
-    monkeypatch.setattr(choose, "SAMPLE_ROWS", 100)
+    monkeypatch.setattr("tests.mean_app.Mean.sample_rows", 100)
     assert chosen(rows=1000).verdict.evaluation.train_rows == 90
     assert chosen({"threshold": 5}, rows=1000).verdict.evaluation.train_rows == 900
     assert chosen({"test_fraction": 0}).verdict.evaluation is None

@@ -3,8 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +20,7 @@ from gemsbok_schemas.records import Evaluation, Trial
 
 T = TypeVar("T")
 # A score that decides nothing is taken on a sample, so that it adds little to the build.
-SAMPLE_ROWS, SAMPLE_SHARE = 50_000, 0.02
+SAMPLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,10 @@ def choose(
     if len(tried) > 1 or selection.threshold is not None or predecessor:
         verdict = _judge(tried, history, selection, predecessor)
         return Chosen(verdict, save(verdict.app.train(history)))
-    rows = min(selection.max_rows, max(SAMPLE_ROWS, int(history.rows * SAMPLE_SHARE)))
+    rows = min(selection.max_rows, max(app.sample_rows, int(history.rows * SAMPLE_SHARE)))
     sampled = selection.model_copy(update={"max_rows": rows})
     with ThreadPoolExecutor(1) as beside:
-        judged = _start(beside, _judge, tried, history, sampled, None)
+        judged = beside.submit(_judge, tried, history, sampled, None)
         saved = save(tried[0].app.train(history))
         return Chosen(judged.result(), saved)
 
@@ -71,10 +70,6 @@ def whole(trained: Trained) -> Arrays:
         arrays[name] = np.ascontiguousarray(joined).view()
         arrays[name].flags.writeable = False
     return arrays
-
-
-def _start(pool: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> Future[T]:
-    return pool.submit(copy_context().run, work, *arguments)
 
 
 def _judge(
@@ -90,7 +85,7 @@ def _judge(
         return replace(verdict, held=_unscored(selection, "there are too few rows for a test"))
     apps = [each.app for each in tried] + ([predecessor] if predecessor else [])
     with ThreadPoolExecutor(selection.parallelism) as pool:
-        results = [done.result() for done in [_start(pool, _try, app, *split) for app in apps]]
+        results = list(pool.map(lambda app: _try(app, *split), apps))
 
     trials = [
         Trial(json.dumps(each.varied), found.value)

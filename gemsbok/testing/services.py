@@ -4,12 +4,10 @@ import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
-from unittest.mock import patch
 
 import numpy as np
 import orjson
@@ -158,14 +156,10 @@ def _as_on_ray(app: App[Any]) -> Iterator[None]:
         data = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
         return cast(T, pickle.loads(data, buffers=[bytes(each.raw()) for each in buffers]))
 
-    def run(step: Any, results: int) -> Any:
-        return carried(in_place(carried(step), results))
-
-    module, in_place = sys.modules[type(app).__module__], dataflow._start
+    module = sys.modules[type(app).__module__]
     if (file := getattr(module, "__file__", None)) and Path(file).with_name(
         "gemsbok.toml"
     ).exists():
         cloudpickle.register_pickle_by_value(module)  # as `cluster.connect` does
-    # As `in_process`, but for every thread: a flow that escaped would make Ray start a cluster.
-    with patch.multiple(dataflow, _here=ContextVar("here", default=True), _start=run):
+    with dataflow.in_process(carried):
         yield

@@ -17,6 +17,7 @@ class Recommender(EventApp[AlsSettings]):
     """Modules with compiled code are imported when first needed, which ingest never does."""
 
     Settings = AlsSettings
+    sample_rows = 400_000
     live = frozenset({"known_items", "rescorers"})
     queries = QUERIES
     exports = EXPORTS

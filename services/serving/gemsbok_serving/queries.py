@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, get_origin
-from urllib.parse import parse_qs
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from gemsbok.app import Model
-from gemsbok.errors import BadInput, NotFound, Refused, UnknownId
+from gemsbok.errors import Refused, UnknownId
 from gemsbok.http.body import Body
 from gemsbok.http.endpoints import JSON, TEXT, Call, Endpoint, Response
 from gemsbok.http.front import preferences
-from gemsbok.routes import Ask, Query, Slow
+from gemsbok.routes import Ask, Query, Slow, read_params
 from gemsbok.telemetry import Telemetry
 from gemsbok_serving.replica import Replica
 
@@ -113,19 +110,7 @@ def _negotiate(accept: bytes) -> bytes:
     raise Refused("answers come as text/plain, text/csv or application/json", 406)
 
 
-@lru_cache(1024)
-def _params(kind: type[BaseModel], query: bytes) -> BaseModel:
-    given: dict[str, Any] = {}
-    for name, values in parse_qs(query.decode(errors="replace")).items():
-        field = kind.model_fields.get(name)
-        given[name] = values if field and get_origin(field.annotation) is tuple else values[0]
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        text = ": ".join([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
-        # Oryx answers 404 to a number that is no integer, and its clients may rely on that.
-        raise (NotFound if fault["type"] == "int_parsing" else BadInput)(text) from None
+_params = lru_cache(1024)(read_params)
 
 
 def _openapi(query: Query) -> dict[str, Any]:
