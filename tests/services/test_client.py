@@ -145,7 +145,7 @@ def test_labels_are_text_from_any_holder_even_where_they_look_like_numbers(site)
         asked,
         asked.to_dict("records"),
         pl.from_pandas(asked),
-        pa.Table.from_pandas(asked),
+        pa.Table.from_pandas(asked, preserve_index=False),
     ):
         assert client.predict(rows) == labels
     one = {"size": 200, "town": "Ely", "price": 2000}
