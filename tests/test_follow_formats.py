@@ -230,6 +230,16 @@ def test_a_table_s_first_records_wait_while_its_settings_do_not_suit_them(target
         read(objects, app_of("forest", target=target), format="json")
 
 
+def test_records_wait_if_fields_names_a_column_that_turns_out_not_to_exist():
+    app = app_of("kmeans")
+    form = format_of(Follow(topic="t", format="json", fields={"agee": "a"}), app, "follow")
+    with pytest.raises(Unsettled) as first:
+        app.from_objects([{"age": 0.5}])
+    records = [SimpleNamespace(offset=0, timestamp=SENT, value=b'{"a": 1}')]
+    with pytest.raises(BadInput, match="the nearest is 'age'"):
+        sift(app.using(app.settings, first.value.proposal), form, records, "s", True)
+
+
 @pytest.mark.parametrize(
     ("follow", "says"),
     [

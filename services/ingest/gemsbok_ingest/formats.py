@@ -32,16 +32,20 @@ class Format(ABC):
     def rows(self, app: App[Any], decoded: list[Any]) -> pa.Table:
         """A row for each, or `BadRow`."""
 
+    def misfit(self, app: App[Any]) -> str | None:
+        """Why no record can suit the app. A table's columns may be known only after the start."""
+        return None
+
 
 def format_of(follow: Follow | None, app: App[Any], place: str) -> Format:
     if follow is None:
         return _Input()
     if follow.format == "oryx":
         return _Lines()
-    if (known := app.fields()) is not None:
-        for name in sorted(follow.fields.keys() - set(known)):
-            raise BadSettings(f"{place}.fields: {unknown('field', name, known)}")
-    return _Json(follow) if follow.format == "json" else _Avro(follow, Schemas(follow, place))
+    form = _Json(follow) if follow.format == "json" else _Avro(follow, Schemas(follow, place))
+    if misfit := form.misfit(app):
+        raise BadSettings(f"{place}.{misfit}")
+    return form
 
 
 class _Input(Format):
@@ -76,6 +80,12 @@ class _Objects(Format):
 
     def rows(self, app: App[Any], decoded: list[Any]) -> pa.Table:
         return app.from_objects(mapped(decoded, app.fields(), self._paths))
+
+    def misfit(self, app: App[Any]) -> str | None:
+        if (known := app.fields()) is not None:
+            for name in sorted(self._paths.keys() - set(known)):
+                return f"fields: {unknown('field', name, known)}"
+        return None
 
 
 class _Json(_Objects):

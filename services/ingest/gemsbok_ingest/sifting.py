@@ -33,6 +33,8 @@ def sift(app: App[Any], form: Format, records: list[Record], source: str, stamp:
 
     `BadInput` and `Unavailable` say that these records have to wait, through no fault of theirs.
     """
+    if misfit := form.misfit(app):
+        raise BadInput(misfit)
     empty = app.from_records([])
     unsettled = not app.fits(empty.schema)
     values = [record.value or b"" for record in records]
