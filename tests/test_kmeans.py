@@ -153,7 +153,7 @@ def test_what_does_not_fit_is_refused():
 @pytest.mark.parametrize("blocks", [1, 7])
 def test_a_build_over_blocks_finds_clusters_that_its_first_sample_missed(monkeypatch, blocks):
     monkeypatch.setattr(train, "_ONE_TASK", 0 if blocks > 1 else 10**6)
-    monkeypatch.setattr(train, "_LEAST_SAMPLE", 0)
+    monkeypatch.setattr(train, "_SAMPLE", (0, 0))
     sizes = [3, 3, 10_000, 10_000, 10_000, 10_000]
     box = filled(around([[4, 5], [6, 5], *CORNERS], sizes, 0.001), k=6)
     first, again = (services.Built(box.app, box._sent(), 0, blocks=blocks).load() for _ in range(2))
@@ -165,10 +165,10 @@ def test_steps_over_blocks_reach_the_cost_of_one_task(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(30_000, 3))
     box = trained(rows, k=8)
     monkeypatch.setattr(train, "_ONE_TASK", 0)
-    monkeypatch.setattr(train, "_LEAST_SAMPLE", 0)
+    monkeypatch.setattr(train, "_SAMPLE", (0, 0))
     spread = services.Built(box.app, box._sent(), 0, blocks=5).load()
     assert spread.clusters.sizes.sum() == len(rows)
-    assert spread.nearest(rows)[1].sum() < 1.01 * box.model.nearest(rows)[1].sum()
+    assert spread.nearest(rows.T)[1].sum() < 1.01 * box.model.nearest(rows.T)[1].sum()
 
 
 def test_a_live_row_moves_its_centre_by_its_share():

@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from gemsbok.app import Array
-from gemsbok.apps.kmeans.tiles import TILE, measure, rank
+from gemsbok.apps.kmeans.tiles import TILE, copy, measure, rank
 from gemsbok.kernels import kernel, reads, typed, writes
 
 
@@ -59,7 +59,7 @@ class Assignment:
         self.revise(np.arange(points.size), centres)
 
     def revise(self, which: Array, centres: Array) -> int:
-        """Assign these points again, and count those that change sides."""
+        """Assign these points again, in rising order, and count those that change sides."""
         state = self.labels, self.first, self.second, self.sums, self.sizes
         return _assign(*self.points[:3], which, centres, *state)
 
@@ -76,8 +76,13 @@ def squares(points: Points, centres: Array) -> Array:
     return found
 
 
-@kernel(inline="always")
+@kernel()
 def _gather(source: Array, which: Array, start: int, count: int, tile: Array) -> None:
+    first = which[start]
+    if which[start + count - 1] - first == TILE - 1 and count == TILE:  # `which` only rises
+        for column in range(len(source)):
+            copy(source, column, first, tile)
+        return
     for column in range(len(source)):
         for lane in range(count):
             tile[column, lane] = source[column, np.uint64(which[start + lane])]

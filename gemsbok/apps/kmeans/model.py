@@ -29,10 +29,8 @@ class KMeansModel(Model):
         self.clusters = self._built = Clusters(arrays["centres"], arrays["sizes"])
         self.ids = np.array([str(number) for number in range(len(arrays["sizes"]))], object)
 
-    def nearest(self, rows: Array) -> tuple[Array, Array]:
-        """For each row of a matrix, its cluster and its squared distance to that centre."""
-        found = Assignment(self.space.points(rows.T), self.clusters.centres)
-        return found.labels, found.first
+    def nearest(self, values: Array) -> tuple[Array, Array]:
+        return self.space.nearest(values, self.clusters.centres)
 
     def learn(self, rows: pa.Table) -> Tables:
         values, before = np.array(self.features.vectors(rows)), self.clusters

@@ -1,5 +1,6 @@
 """The routes that read a clustering."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +14,19 @@ if TYPE_CHECKING:
 
 _QUICK_BYTES = 2000
 _QUICK_WORK = 50_000  # values of centres that a hurried query may go through
+# Ids are digits, and checking each for a need to quote would take longer than finding it.
+_IDS = replace(STRINGS, text=lambda ids: "\n".join([*ids, ""]))
 
 
 def _one(model: "KMeansModel", ask: Ask, row: str) -> tuple[Array, Array]:
     ask.slow_if(model.clusters.centres.size > _QUICK_WORK)
-    return model.nearest(model.features.one(row)[None])
+    return model.nearest(model.features.one(row)[:, None])
 
 
 def _many(model: "KMeansModel", ask: Ask) -> tuple[Array, Array]:
     ask.slow_if(sum(map(len, ask.parts)) > _QUICK_BYTES)
     ask.slow_if(model.clusters.centres.size > _QUICK_WORK / 10)
-    return model.nearest(model.features.many(ask.parts))
+    return model.nearest(model.features.many(ask.parts).T)
 
 
 def _assign(model: "KMeansModel", ask: Ask, row: str) -> str:
@@ -58,7 +61,7 @@ def _clusters(model: "KMeansModel", ask: Ask) -> list[dict[str, Any]]:
 
 QUERIES = (
     Query("assign/{row}", _assign, RAW, quick=True),
-    Query("assign", _assign_many, STRINGS, quick=True, method="POST"),
+    Query("assign", _assign_many, _IDS, quick=True, method="POST"),
     Query("distanceToNearest/{row}", _distance, RAW, quick=True),
     Query("distanceToNearest", _distances, NUMBERS, quick=True, method="POST"),
     Query("clusters", _clusters, JSON, scope="inspect"),

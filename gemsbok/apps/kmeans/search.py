@@ -11,9 +11,9 @@ from gemsbok.apps.kmeans.distances import Assignment, Points, squares
 Init = Literal["k-means||", "random"]
 
 _ROUNDS, _OVERSAMPLING = 3, 1.5  # of k-means||
-_ROUGH = 3e-4  # a step that gains less than this share of the cost ends a trial
+_ROUGH, SETTLED = 3e-4, 1e-4  # a step that gains less of the cost ends a trial, or a build
 _TRIAL_STEPS = 8
-_EFFORT = 1.2e8  # points × centres × columns: a smaller problem gets more starts and swaps
+_EFFORT = 6e7  # points × centres × columns: a smaller problem gets more starts and swaps
 _MOST_STARTS, _MOST_SWAPS, _FAILURES = 4, 12, 3
 
 
@@ -25,7 +25,7 @@ class Solution(NamedTuple):
 
 def search(points: Points, k: int, init: Init, steps: int, random: Generator) -> Solution:
     """At most `k` centres: fewer only if there are fewer distinct points."""
-    starts = int(np.clip(_effort(points, k) / 4, 1, _MOST_STARTS))
+    starts = int(np.clip(_effort(points, k) / 5, 1, _MOST_STARTS))
     start = _parallel_start if init == "k-means||" else _random_start
     tried = (lloyd(points, start(points, k, random), steps, _ROUGH) for _ in range(starts))
     return improve(min(tried, key=lambda each: each.cost), k, steps, random)
@@ -38,7 +38,7 @@ def improve(best: Solution, k: int, steps: int, random: Generator) -> Solution:
     """
     points, count, failures = best.assigned.points, max(2, round(k**0.5)), 0
     # A sample earns more effort, as it spares steps over all rows.
-    swaps = _effort(points, k) + points.weights.mean() + 1
+    swaps = _effort(points, k) + points.weights.mean() + 2
     for _ in range(min(_MOST_SWAPS, int(swaps))):
         if not best.cost or failures == _FAILURES:
             break
@@ -49,6 +49,11 @@ def improve(best: Solution, k: int, steps: int, random: Generator) -> Solution:
             count, failures = max(1, count // 2), failures + 1
         best = min(best, trial, key=lambda each: each.cost)
     return best
+
+
+def settle(points: Points, centres: Array, steps: int) -> Solution:
+    """The last steps, which go on for longer where they are cheap."""
+    return lloyd(points, centres, steps, SETTLED / max(1, 2 * _effort(points, len(centres))) ** 2)
 
 
 def lloyd(points: Points, centres: Array, steps: int, tolerance: float) -> Solution:

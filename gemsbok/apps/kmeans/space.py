@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemsbok.app import Array
-from gemsbok.apps.kmeans.distances import Points, encode
+from gemsbok.apps.kmeans.distances import Assignment, Points, encode
 from gemsbok.errors import GemsbokError
 from gemsbok.table.features import Input
 
@@ -110,8 +110,20 @@ class Space:
     def pieces(self, vectors: Sequence[Array] | Array) -> Iterator[Points]:
         """The points of any number of rows, in order, with no copy of them all."""
         size = max(2048, _CACHED // len(vectors))
-        for start in range(0, len(vectors[0]), size):
-            yield self.points(np.array([vector[start : start + size] for vector in vectors]))
+        for start in range(0, len(vectors[0]) or 1, size):
+            if isinstance(vectors, np.ndarray):
+                yield self.points(vectors[:, start : start + size])
+            else:
+                yield self.points(np.array([vector[start : start + size] for vector in vectors]))
+
+    def nearest(self, vectors: Sequence[Array] | Array, centres: Array) -> tuple[Array, Array]:
+        """For each row, the number of the nearest centre and the squared distance to it."""
+        labels, squares = [], []
+        for piece in self.pieces(vectors):
+            found = Assignment(piece, centres)
+            labels.append(found.labels)
+            squares.append(found.first)
+        return np.concatenate(labels), np.concatenate(squares)
 
     def describe(self, centre: Array) -> dict[str, Any]:
         """A centre by column name: a number in its own units, or its categories' shares."""

@@ -39,6 +39,20 @@ def _pick(builder: Any, a: Any, comparison: str, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
+def _copy(_: Any, source: Any, column: Any, start: Any, tile: Any) -> Any:
+    """tile[column] = source[column, start : start + TILE]"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        whole, part = _arrays(context, builder, signature, arguments)
+        kind = ir.VectorType(context.get_data_type(tile.dtype), TILE).as_pointer()
+        at = builder.mul(arguments[1], builder.extract_value(whole.shape, 1))
+        line = builder.bitcast(builder.gep(whole.data, [builder.add(at, arguments[2])]), kind)
+        target = builder.gep(builder.bitcast(part.data, kind), [arguments[1]])
+        builder.store(builder.load(line, align=4), target, align=4)
+
+    return types.void(source, types.intp, types.intp, tile), generate
+
+
 def _measure(
     _: Any, numbers: Any, slots: Any, centres: Any, centre: Any, base: Any, out: Any
 ) -> Any:
@@ -90,4 +104,4 @@ def _rank(_: Any, totals: Any, centre: Any, first: Any, second: Any, nearest: An
     return types.void(totals, types.float64, first, second, nearest), generate
 
 
-measure, rank = intrinsic(_measure), intrinsic(_rank)
+copy, measure, rank = intrinsic(_copy), intrinsic(_measure), intrinsic(_rank)

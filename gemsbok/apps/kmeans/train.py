@@ -21,9 +21,7 @@ from gemsbok.dataflow import Flow
 from gemsbok.table.features import Features
 
 _ONE_TASK = 100_000  # rows
-_LEAST_SAMPLE, _SAMPLE_PER_CENTRE = 16_000, 150
-_SETTLED = 1e-4  # a step over all rows that gains less than this share of the cost is the last
-_SETTLED_SAMPLE = 1e-6  # where steps are cheap
+_SAMPLE, _SAMPLE_PER_CENTRE = (6000, 20_000), 120  # an eighth of the rows, within these bounds
 _MOMENTUM = 0.7
 _SURPRISE = 1.03  # of the cost of all rows over the sample's, beyond chance and overfitting
 
@@ -41,7 +39,7 @@ class _Tally(NamedTuple):
 
 def train(features: Features, history: History, settings: KMeansSettings) -> Trained:
     blocks = features.read(history).map(_vectors, features)
-    wanted = max(_LEAST_SAMPLE, _SAMPLE_PER_CENTRE * settings.k)
+    wanted = max(int(np.clip(history.rows // 8, *_SAMPLE)), _SAMPLE_PER_CENTRE * settings.k)
     if history.rows <= max(_ONE_TASK, wanted):
         first, *rest = (blocks.only([number]) for number in range(len(blocks)))
         ((space, tally),) = Flow.of([features]).map(_alone, settings, wanted, first, *rest)
@@ -69,11 +67,9 @@ def _alone(
     from_mean = Assignment(points, _mean(points))
     sample = points.take(*search.sample(from_mean.labels, from_mean.first, wanted, random))
     rough = search.search(sample, k, settings.init, steps, random)
-    found = search.lloyd(points, rough.centres, steps, _SETTLED_SAMPLE)
+    found = search.settle(points, rough.centres, steps)
     if _surprises(found.cost, rough.cost, k, wanted):
-        found = search.lloyd(
-            points, search.improve(found, k, steps, random).centres, steps, _SETTLED_SAMPLE
-        )
+        found = search.settle(points, search.improve(found, k, steps, random).centres, steps)
     return space, _Tally(found.assigned.sums, found.assigned.sizes, found.cost)
 
 
@@ -92,7 +88,7 @@ def _spread(
     last = None
     for _ in range(settings.iterations - 1):
         means = search.means(tally.sums, tally.sizes, centres)
-        if ((means - centres) ** 2).sum(1) @ tally.sizes <= _SETTLED * tally.cost:
+        if ((means - centres) ** 2).sum(1) @ tally.sizes <= search.SETTLED * tally.cost:
             break
         # Centres that are still drifting are sent ahead, which saves rounds.
         centres, last = means if last is None else means + _MOMENTUM * (means - last), means
@@ -121,8 +117,7 @@ def _survey(
 def _draw(
     block: list[Array], number: int, space: Space, centres: Array, share: float, seed: int
 ) -> _Sample:
-    found = (Assignment(piece, centres) for piece in space.pieces(block))
-    labels, costs = map(np.concatenate, zip(*((e.labels, e.first) for e in found), strict=True))
+    labels, costs = space.nearest(block, centres)
     random = np.random.default_rng([seed, number])
     which, weights = search.sample(labels, costs, share * len(costs), random)
     return _Sample(np.array([vector[which] for vector in block]), weights)
@@ -144,8 +139,8 @@ def _search(
     if start is None:
         found = search.search(points, k, settings.init, steps, random)
     else:
-        found = search.improve(search.lloyd(points, start, steps, _SETTLED), k, steps, random)
-    found = search.lloyd(points, found.centres, steps, _SETTLED_SAMPLE)
+        found = search.improve(search.settle(points, start, steps), k, steps, random)
+    found = search.settle(points, found.centres, steps)
     return found.centres, found.cost
 
 
