@@ -35,13 +35,13 @@ def _imports_digest(module: str) -> str:
     return xxhash.xxh32_hexdigest("".join([source, *map(_imports_digest, imported)]).encode())
 
 
-def reads(kind: str) -> Any:
-    """The type of a vector that a kernel only reads, so that it takes mapped arrays too."""
-    return numba.types.Array(getattr(numba.types, kind), 1, "C", readonly=True)
+def reads(kind: str, dimensions: int = 1) -> Any:
+    """The type of an array that a kernel only reads, so that it takes mapped arrays too."""
+    return numba.types.Array(getattr(numba.types, kind), dimensions, "C", readonly=True)
 
 
-def writes(kind: str) -> Any:
-    return numba.types.Array(getattr(numba.types, kind), 1, "C")
+def writes(kind: str, dimensions: int = 1) -> Any:
+    return numba.types.Array(getattr(numba.types, kind), dimensions, "C")
 
 
 def typed(*arguments: Any) -> Callable[[F], F]:

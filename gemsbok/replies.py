@@ -65,7 +65,31 @@ def _lines(texts: list[str]) -> str:
     return "".join([_cell(text) + "\n" for text in texts])
 
 
+def _annotated_text(rows: Iterable[tuple[Any, ...]]) -> str:
+    """The ids under `because` follow the score."""
+    return "".join(
+        [
+            ",".join([_cell(key), number_text(value), *map(_cell, more[0].get("because", ()))])
+            + "\n"
+            if more
+            else f"{_cell(key)},{number_text(value)}\n"
+            for key, value, *more in rows
+        ]
+    )
+
+
+def _annotated_json(rows: Iterable[tuple[Any, ...]]) -> bytes:
+    return orjson.dumps(
+        [
+            {"id": key, "value": value, **more[0]} if more else {"id": key, "value": value}
+            for key, value, *more in rows
+        ]
+    )
+
+
 SCORES = _pairs("value", "number")
+# As `SCORES`, where a row may end in a dict of further keys for its JSON object.
+ANNOTATED = Shape(_annotated_text, _annotated_json, SCORES.schema)
 COUNTS = _pairs("count", "integer")
 STRINGS = Shape(
     lambda texts: "".join(_in_pieces(_lines, texts)),

@@ -30,6 +30,9 @@ class Ask:
     hurried: bool = False
     parts: Sequence[bytes] = ()  # of a POST's body, unpacked
     unknown: bool = False  # set it when the answer passes over an id that the model lacks
+    fallback: str | None = (
+        None  # what the answer holds instead of one for those ids; sent as a header
+    )
 
     def slow_if(self, condition: bool) -> None:
         if condition and self.hurried:

@@ -15,7 +15,8 @@ from starlette.types import Receive
 from gemsbok.errors import BadInput, Refused, TooLarge
 from gemsbok.settings import Key, Scope
 
-Response = tuple[int, bytes, bytes]  # status, media type, body
+# The status, media type and body, and then any further headers.
+Response = tuple[int, bytes, bytes, *tuple[tuple[bytes, bytes], ...]]
 TEXT = b"text/plain; charset=utf-8"
 JSON = b"application/json"
 NO_CONTENT: Response = 204, b"", b""

@@ -68,7 +68,8 @@ class Front:
 async def _respond(
     response: Response, headers: list[tuple[bytes, bytes]], asked: dict[bytes, bytes], send: Send
 ) -> None:
-    status, kind, body = response
+    status, kind, body, *more = response
+    headers += more
     if status == 503:
         headers.append((b"retry-after", b"1"))
     if len(body) >= _WORTH_COMPRESSING and (coding := _coding(asked)):

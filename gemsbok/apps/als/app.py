@@ -1,5 +1,6 @@
 """The recommender, as the services see it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from gemsbok.apps.als.queries import QUERIES
 from gemsbok.apps.als.rescore import rescorer
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.clock import Clock
+from gemsbok.evaluation import Plan, Report
 from gemsbok.kinds import EventApp
 
 
@@ -19,6 +21,7 @@ class Recommender(EventApp[AlsSettings]):
     Settings = AlsSettings
     sample_rows = 400_000
     live = frozenset({"known_items", "rescorers"})
+    formerly = {"ranking": "als", "weights": {}}
     queries = QUERIES
     exports = EXPORTS
 
@@ -28,7 +31,11 @@ class Recommender(EventApp[AlsSettings]):
             rescorer(name)  # a faulty one is refused at the start
 
     def train(self, history: History) -> Trained:
-        from gemsbok.apps.als.train import train
+        # A trial is scored by its factors alone.
+        if self.settings.ranking == "blend" and not history.trial:
+            from gemsbok.apps.als.blend.fit import train
+        else:
+            from gemsbok.apps.als.train import train
 
         return train(history, self.settings)
 
@@ -43,10 +50,17 @@ class Recommender(EventApp[AlsSettings]):
 
         return score(model, test)
 
+    def evaluate(
+        self, rows: pa.Table, plan: Plan, progress: Callable[[str, float], None]
+    ) -> Report:
+        from gemsbok.apps.als.evaluate import evaluate
+
+        return evaluate(self, rows, plan, progress)
+
     def warm(self) -> None:
-        from gemsbok.apps.als import model, solver, topn  # noqa: F401
+        from gemsbok.apps.als import exhaustive, model, solver, topn  # noqa: F401
 
         solver.warm(self.settings.rank)
         topn.warm(self.settings.rank)
-        if self.settings.rescorers:
-            from gemsbok.apps.als import exhaustive  # noqa: F401
+        if self.settings.ranking == "blend":
+            from gemsbok.apps.als.blend import scorers  # noqa: F401

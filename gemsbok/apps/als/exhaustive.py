@@ -13,7 +13,7 @@ from gemsbok.kernels import reads, typed, writes
 Array = NDArray[Any]
 
 
-@typed(reads("float32").copy(ndim=2), reads("float32"), "float64", "boolean", writes("float64"))
+@typed(reads("float32", 2), reads("float32"), "float64", "boolean", writes("float64"))
 def _fill(vectors: Array, query: Array, length: float, cosine: bool, scores: Array) -> None:
     for row in range(len(vectors)):
         scores[row] = score_row(vectors, row, query, length, cosine)

@@ -3,10 +3,12 @@
 In Oryx's order: decay, the zero threshold, deletes and aggregation, then the log of the strength.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gemsbok.apps.als.settings import AlsSettings
@@ -16,6 +18,7 @@ from gemsbok.kernels import kernel, reads, typed
 Array = NDArray[Any]
 EVENT_TYPES = reads("int64"), reads("int32"), reads("float32"), reads("int64")
 _LARGEST = 1e37
+VISIT = "\0visit\0"  # an anonymous visit is a user whose id is this and the basket
 
 
 class Events(NamedTuple):
@@ -35,9 +38,42 @@ class Pairs(NamedTuple):
     values: Array
 
 
-def strengths_and_times(rows: pa.Table) -> tuple[Array, Array]:
+def visitors(rows: pa.Table) -> pa.ChunkedArray:
+    """Each row's user, or else its visit."""
+    users = rows["user"]
+    if "basket" not in rows.column_names:
+        return users
+    named = pc.binary_length(users).fill_null(0).cast(pa.bool_())
+    if pc.all(named, min_count=0).as_py():
+        return users
+    return pc.if_else(named, users, pc.binary_join_element_wise(VISIT, rows["basket"], ""))
+
+
+def strengths_and_times(rows: pa.Table, weights: Mapping[str, float]) -> tuple[Array, Array]:
+    """A strength is multiplied by its type's weight, if that has one."""
     strengths = np.where(rows["delete"].to_numpy(), np.float32("nan"), rows["strength"].to_numpy())
+    if weights and "type" in rows.column_names and rows["type"].null_count < len(rows):
+        kinds = pc.index_in(rows["type"], pa.array(list(weights))).fill_null(-1).to_numpy()
+        weighted = strengths * np.array([*weights.values(), 1.0])[kinds]
+        strengths = weighted.clip(-_LARGEST, _LARGEST).astype(np.float32)
     return strengths, np.ascontiguousarray(rows["time"].to_numpy().view(np.int64))
+
+
+def only(events: Events, kept: Array) -> Events:
+    if kept.all():
+        return events
+    places = np.flatnonzero(kept)
+    return Events(np.searchsorted(places, events.starts), *(part[places] for part in events[1:]))
+
+
+def joined(blocks: Sequence[Events]) -> Events:
+    """The rows of all, one after another."""
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
+    return Events(starts, *(np.concatenate([block[n] for block in blocks]) for n in (1, 2, 3)))
+
+
+def one_row(others: Array, strengths: Array, times: Array) -> Events:
+    return Events(np.array([0, len(others)]), others, strengths, times)
 
 
 @typed(reads("int32"), "int64")
@@ -164,7 +200,7 @@ def known(settled: Events) -> Pairs:
 
 def damp(values: Array, settings: AlsSettings, typical: float) -> Array:
     """ln(1 + v/ε), mirrored for dislikes. With no ε set, the typical strength comes out as 1."""
-    if not settings.log_strength:
+    if settings.log_strength is False:
         return values
     with np.errstate(over="ignore"):
         ratios = np.minimum(np.abs(values) / np.float32(settings.epsilon or typical), _LARGEST)
@@ -183,3 +219,7 @@ def median(histogram: Array) -> float:
     if not below[-1]:
         return 1.0
     return float(np.uint32(np.searchsorted(below, below[-1] / 2) + 1 << 16).view(np.float32))
+
+
+def share_of_ones(histogram: Array) -> float:
+    return float(histogram @ sizes(np.ones(1, np.float32)) / max(1, histogram.sum()))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gemsbok.apps.als.history import EVENT_TYPES, Events
+from gemsbok.apps.als.history import EVENT_TYPES, Events, one_row
 from gemsbok.growing import with_room
 from gemsbok.kernels import reads, typed, writes
 
@@ -68,6 +68,38 @@ def _gather(
     return ends, other, strength, time
 
 
+@typed(*EVENT_TYPES, *EVENT_TYPES, reads("int32"), "int64", "int64")
+def _preceding(
+    starts: Array,
+    others: Array,
+    strengths: Array,
+    times: Array,
+    previous: Array,
+    new_others: Array,
+    new_strengths: Array,
+    new_times: Array,
+    rows: Array,
+    first: int,
+    most: int,
+) -> tuple[Array, Array, Array, Array]:
+    ends, room, to = np.zeros(len(rows) + 1, np.int64), len(rows) * most, 0
+    other, strength = np.empty(room, np.int32), np.empty(room, np.float32)
+    time = np.empty(room, np.int64)
+    for at, row in enumerate(rows):
+        entry, stop = previous[first + at], to + most
+        while entry and to < stop:
+            new = entry - 1
+            other[to], strength[to], time[to] = new_others[new], new_strengths[new], new_times[new]
+            entry, to = previous[new], to + 1
+        if row < len(starts) - 1:
+            last = starts[row + 1] - 1
+            for old in range(last, max(starts[row] - 1, last - (stop - to)), -1):
+                other[to], strength[to], time[to] = others[old], strengths[old], times[old]
+                to += 1
+        ends[at + 1] = to
+    return ends, other[:to], strength[:to], time[:to]
+
+
 class Journal:
     """Each row's new events form a chain, newest first. Nothing that is written ever changes,
     and a chain's head moves last, so other threads may read at any time."""
@@ -95,12 +127,13 @@ class Journal:
         np.add.at(self._added, rows, 1)
         self.size = stop
 
-    def unchanged(self, row: int) -> Array | None:
-        """The row's stored others, if nothing was added to it."""
-        starts = self.stored.starts
+    def unchanged(self, row: int) -> Events | None:
+        """The row's stored events, if nothing was added to it."""
+        starts, others, strengths, times = self.stored
         if row >= len(starts) - 1 or self._newest[row]:
             return None
-        return self.stored.others[starts[row] : starts[row + 1]]
+        span = slice(starts[row], starts[row + 1])
+        return one_row(others[span], strengths[span], times[span])
 
     def length(self, row: int) -> int:
         starts, added = self.stored.starts, self._added
@@ -121,6 +154,10 @@ class Journal:
         until = self.size if until is None else until
         newest = self._newest.take(rows, mode="clip")  # the last element is always 0
         return Events(*_gather(*self.stored, *self._log, rows, newest, until))
+
+    def preceding(self, start: int, stop: int, most: int) -> Events:
+        """For each of these entries, the events that its row had last before it, newest first."""
+        return Events(*_preceding(*self.stored, *self._log, self._rows[start:stop], start, most))
 
     def entries(self, start: int, stop: int) -> tuple[Array, ...]:
         """Part of the log: rows, others, strengths and times."""

@@ -2,20 +2,30 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gemsbok.app import Array, Arrays, Model, Tables
-from gemsbok.apps.als import history, solver, topn
+from gemsbok.app import CHOICES, Array, Arrays, Model, Tables, unpacked
+from gemsbok.apps.als import explain, history, solver, topn
 from gemsbok.apps.als.counts import Counts
 from gemsbok.apps.als.history import Events, Pairs
 from gemsbok.apps.als.journal import NO_EVENTS, Journal
+from gemsbok.apps.als.ranking import Dot, Scorer
 from gemsbok.apps.als.rescore import rescorer
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.apps.als.vectors import Vectors
 from gemsbok.clock import Clock
 from gemsbok.ids import Ids
+
+if TYPE_CHECKING:
+    from gemsbok.apps.als.blend.scorers import Blend
+
+_CONTEXT_STEP = 1000  # milliseconds
+_NO_PAST = history.one_row(*NO_EVENTS[1:])
+_YARDSTICK = 50
 
 
 class Side:
@@ -35,9 +45,14 @@ class Side:
         new = self.ids.take(np.arange(self.ids.stored, count))
         return pa.chunked_array([self._stored_ids, new])
 
+    def named(self, count: int) -> Array:
+        """A mask of the first `count` numbers that leaves out anonymous visits."""
+        found: Array = pc.invert(pc.starts_with(self.first_ids(count), history.VISIT)).to_numpy()
+        return found
+
     def with_vectors(self, at_once: int) -> Iterator[Array]:
-        """The numbers that have a vector, in pieces."""
-        numbers = np.arange(len(self.ids), dtype=np.int32)
+        """The numbers that have a vector and are no anonymous visit, in pieces."""
+        numbers = np.flatnonzero(self.named(len(self.ids))).astype(np.int32)
         for piece in np.array_split(numbers, 1 + len(numbers) // at_once):
             yield piece[self.vectors.present(piece)]
 
@@ -64,6 +79,11 @@ class AlsModel(Model):
     quick_budget = topn.QUICK
 
     def __init__(self, arrays: Arrays, settings: AlsSettings, clock: Clock) -> None:
+        self.choices = unpacked(arrays[CHOICES]) if CHOICES in arrays else {}
+        if settings.log_strength is None:
+            settings = settings.model_copy(
+                update={"log_strength": self.choices.get("log_strength")}
+            )
         self.settings, self.clock = settings, clock
         stored = Events(*(arrays[f"history.{part}"] for part in Events._fields))
         self.users = Side(arrays, "users", settings, stored)
@@ -73,9 +93,27 @@ class AlsModel(Model):
         self.counts = Counts(arrays, self.users.journal)
         self.rescorers = [rescorer(name) for name in settings.rescorers]
         self._typical = float(arrays["typical"][0])
+        self.leaves_out_known = settings.known_items
+        if settings.known_items is None:
+            self.leaves_out_known = self.choices.get("known_items", True)
+        self.blend: Blend | None = None
+        if "blend.modes" in arrays:
+            from gemsbok.apps.als.blend import scorers  # compiled only where it is used
+
+            self.blend = scorers.Blend(arrays)
 
     def learn(self, rows: pa.Table) -> Tables:
-        events = rows.select(["user", "item", "strength", "time", "delete"])
+        strengths = history.strengths_and_times(rows, self.settings.weights)[0]
+        events = pa.Table.from_arrays(
+            [
+                history.visitors(rows),
+                rows["item"],
+                pa.array(strengths),
+                rows["time"],
+                rows["delete"],
+            ],
+            ["user", "item", "strength", "time", "delete"],
+        )
         users, items = map(np.unique, self._record(events))
         met = self._solve(self.users, users, self.items)
         # New items are placed by their users, including one who has only now got a vector.
@@ -109,12 +147,16 @@ class AlsModel(Model):
     def _record(self, events: pa.Table) -> tuple[Array, Array]:
         before = len(self.items.ids)
         users, items = self.users.ids.add(events["user"]), self.items.ids.add(events["item"])
+        if self.blend:
+            self.blend.make_room(len(self.items.ids))
         # The index takes live row n for new item n, so each gets its row at once and in order.
         added = np.arange(before, len(self.items.ids), dtype=np.int32)
         nothing = np.zeros((len(added), self.settings.rank), np.float32)
         self.items.vectors.set(added, nothing, np.zeros(len(added), bool))
-        strengths, times = history.strengths_and_times(events)
+        strengths, times = history.strengths_and_times(events, {})  # they are weighted already
         self.users.journal.append(users, items, strengths, times)
+        if self.blend:
+            self.blend.add(self.users.journal, self.users.journal.size - len(users))
         if (new := items >= self.items.ids.stored).any():
             self.items.journal.append(items[new], users[new], strengths[new], times[new])
         return users, items
@@ -142,31 +184,61 @@ class AlsModel(Model):
         weights = history.damp(values, self.settings, self._typical)
         return other.folder.solve(starts, rows, weights, matrix), starts[1:] > starts[:-1]
 
-    def vector_with(self, user: int | None, items: Array, strengths: Array) -> Array | None:
-        """A user's or a stranger's vector after these events, or None if they say nothing."""
-        if not (strengths.any() if self.settings.implicit else len(strengths)):
-            return None
-        past = NO_EVENTS if user is None else self.users.journal.gather(np.array([user], np.int32))
-        times = np.full(len(items), past.times.max(initial=self.clock()))
-        columns = [
-            np.concatenate(both) for both in zip(past[1:], (items, strengths, times), strict=True)
-        ]
-        events = Events(np.array([0, len(columns[0])]), *columns)
-        vector: Array = self.fold(self.pairs(events), self.items)[0][0]
-        return vector
+    def taste(self, past: Events) -> Array | None:
+        """The vector of someone with this history, if any of its items has one."""
+        vectors, present = self.fold(self.pairs(past), self.items)
+        return vectors[0] if present[0] else None
+
+    def past(self, user: int) -> Events:
+        """A user's events by time, without what was deleted."""
+        if user < 0:
+            return _NO_PAST
+        if (stored := self.users.journal.unchanged(user)) is not None:
+            return stored
+        return history.settle(self.users.journal.gather(np.array([user], np.int32)))
+
+    def followed(self, past: Events | None, items: Array, strengths: Array) -> Events:
+        """A history after these events, which come now and one after another."""
+        past = past or _NO_PAST
+        times = past.times.max(initial=self.clock()) + np.arange(len(items)) * _CONTEXT_STEP
+        added = zip(past[1:], (items, strengths, times), strict=True)
+        return history.one_row(*(np.concatenate(both) for both in added))
+
+    def merged(self, pasts: list[Events]) -> Events:
+        return history.settle(history.one_row(*history.joined(pasts)[1:]))
+
+    def has(self, item: int) -> bool:
+        """Whether an item can be ranked from. The blend can do so before it has a vector."""
+        if self.blend:
+            return 0 <= item < self.blend.size
+        return self.items.vectors.one(item) is not None
+
+    def reasons(self, past: Events, items: Array) -> list[Array]:
+        return explain.reasons(self, past, items)
+
+    @cached_property
+    def yardstick(self) -> Array:
+        """Some of the generation's items, across the range of popularity."""
+        order = np.argsort(-self.counts.stored["items"], kind="stable").astype(np.int32)
+        return order[np.unique(np.geomspace(1, len(order), _YARDSTICK).round().astype(int)) - 1]
 
     def known(self, user: int) -> Array:
         """The items that a user knows, perhaps with repeats."""
-        if (stored := self.users.journal.unchanged(user)) is not None:
-            return stored
-        events = self.users.journal.gather(np.array([user], np.int32))
-        return history.settle(events).others
+        return self.past(user).others
 
-    def scores(self, query: Array, cosine: bool, count: int) -> Array:
-        """Of the first `count` items, for rescorers."""
-        from gemsbok.apps.als import exhaustive  # compiled only where there are any
+    def scorer(self, past: Events, taste: Array | None) -> Scorer:
+        """Only the blend can do without a `taste`."""
+        if self.blend:
+            return self.blend.scorer(self, past, taste)
+        assert taste is not None
+        return Dot(self, taste)
 
-        return exhaustive.scores(self.items.vectors, query, cosine, count)
+    def related(self, item: int) -> Scorer:
+        """It ranks as for a visitor who has just taken the item, with weights of its own."""
+        past = self.followed(None, np.array([item], np.int32), np.array([self._typical], "f4"))
+        if self.blend:
+            return self.blend.scorer(self, past, self.taste(past), related=True)
+        return self.scorer(past, self.taste(past))
 
     @cached_property
     def representatives(self) -> Array:

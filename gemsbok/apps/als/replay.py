@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from gemsbok.app import Array, History
 from gemsbok.apps.als import history
+from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.dataflow import Flow
 from gemsbok.ids import Ids
 
@@ -47,6 +48,20 @@ class Replay:
 
     def span(self, turn: int) -> slice:
         return slice(self.starts[turn], self.starts[turn + 1])
+
+    def first_of_pair(self) -> Array:
+        """For each row, the first that has its user and item."""
+        users, items = Ids().add(history.visitors(self.rows)), Ids().add(self.rows["item"])
+        keys = users.astype(np.int64) << 32 | items
+        _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
+        found: Array = first[pair]
+        return found
+
+    def texts(self, first: int, settings: AlsSettings) -> tuple[list[str], list[str], Array]:
+        """From a turn on: each row's user or visit, its item, and whether it is a liking."""
+        rows = self.rows[self.starts[first] :]
+        liked = history.strengths_and_times(rows, settings.weights)[0] > 0
+        return history.visitors(rows).to_pylist(), rows["item"].to_pylist(), liked
 
     def before(self, turn: int) -> History:
         """What a build would have seen."""

@@ -15,6 +15,7 @@ _PAIRS_AT_ONCE = 2048  # their vectors stay in the processor's cache
 
 def score(model: AlsModel, test: pa.Table) -> Score | None:
     """Events on items that the generation lacks are passed over."""
+    test = test.set_column(test.schema.get_field_index("user"), "user", history.visitors(test))
     test = test.filter(model.items.ids.find_all(test["item"]) >= 0).sort_by("time")
     test = _meet_newcomers(model, test)
     users = model.users.ids.find_all(test["user"])
@@ -23,7 +24,10 @@ def score(model: AlsModel, test: pa.Table) -> Score | None:
         return None
     users, rows = np.unique(users, return_inverse=True)
     starts, order = history.group(rows.astype(np.int32), len(users))
-    columns = model.items.ids.find_all(test["item"]), *history.strengths_and_times(test)
+    columns = (
+        model.items.ids.find_all(test["item"]),
+        *history.strengths_and_times(test, model.settings.weights),
+    )
     events = history.settle(Events(starts, *(column[order] for column in columns)))
     # No decay or threshold, so that every candidate faces the same pairs.
     pairs = history.aggregate(events, AlsSettings(implicit=model.settings.implicit), 0)
@@ -51,7 +55,7 @@ def _auc(model: AlsModel, users: Array, pairs: Pairs) -> Score | None:
     rows, past = _rows(pairs.starts), history.settle(model.users.journal.gather(users))
     known, tested = _keys(_rows(past.starts), past.others), _keys(rows, pairs.others)
     liked = pairs.values > 0
-    if model.settings.known_items:  # they would never be recommended
+    if model.settings.known_items is not False:  # they would never be recommended
         liked &= ~_among(tested, known)
     if not liked.any():
         return None

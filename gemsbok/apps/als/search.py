@@ -19,7 +19,7 @@ _SPARSE = 64  # a mask that keeps under one item in this many is followed withou
 
 
 @kernel()
-def _slot(table: Items, item: int) -> int:
+def slot_of(table: Items, item: int) -> int:
     """Where `item` is or belongs in a hash set of item + 1, whose size is a power of two."""
     slot = (item * 0x9E3779B1 >> 16) & (len(table) - 1)
     while table[slot] != 0 and table[slot] != item + 1:
@@ -28,7 +28,7 @@ def _slot(table: Items, item: int) -> int:
 
 
 @kernel()
-def _sink(items: Items, scores: Doubles, size: int, item: int, score: float) -> None:
+def sink(items: Items, scores: Doubles, size: int, item: int, score: float) -> None:
     """Replace the root of a heap that has its worst entry there."""
     at = 0
     while 2 * at + 1 < size:
@@ -130,7 +130,7 @@ def search(
     barred = np.zeros(slots, np.int32)
     for item in exclude:
         if 0 <= item < everything:
-            barred[_slot(barred, item)] = item + 1
+            barred[slot_of(barred, item)] = item + 1
     weights = np.zeros(codes.shape[2] * GROUP, np.int16)
     rounding = round_query(query, length if scanning else 1.0, weights)
     found = np.zeros(4 * BLOCK, np.int32)
@@ -180,7 +180,7 @@ def search(
             if not 0 <= item < everything or (len(mask) and not mask[item]):
                 budget -= _PER_EXCLUSION
                 continue
-            slot = _slot(barred, item)
+            slot = slot_of(barred, item)
             if barred[slot] or (item >= count and not live_norms[item - count] >= 0):
                 budget -= _PER_EXCLUSION
                 continue
@@ -193,7 +193,7 @@ def search(
                 score += lifts[lift + at]
                 barred[slot] = item + 1
             if score > scores[0] or (score == scores[0] and item < items[0]):
-                _sink(items, scores, len(items), item, score)
+                sink(items, scores, len(items), item, score)
         if lifting:
             lift += size
         if budget < 0:
@@ -202,7 +202,7 @@ def search(
     size = 0
     for last in range(len(items) - 1, -1, -1):
         worst, score = items[0], scores[0]
-        _sink(items, scores, last, items[last], scores[last])
+        sink(items, scores, last, items[last], scores[last])
         items[last], scores[last] = worst, score
         size += worst < everything
     return size

@@ -1,13 +1,14 @@
 """A recommender's own keys in its `[models.NAME]` table."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gemsbok.apps.als.loss import Loss
 from gemsbok.settings import Section
 
-_EXPLICIT = {"regularization": 0.12, "log_strength": False}
+_WEIGHTS = {"view": 1.0, "purchase": 5.0, "dislike": -3.0}
+_EXPLICIT = {"regularization": 0.12, "log_strength": False, "ranking": "als", "weights": {}}
 
 
 class AlsSettings(Section):
@@ -17,13 +18,14 @@ class AlsSettings(Section):
     alpha: float = Field(default=3.0, gt=0, le=1e6)
     regularization: float = Field(default=0.008, gt=0, le=1e6)
     regularizer: Literal["frequency", "count", "constant"] = "frequency"
-    log_strength: bool = True
+    log_strength: bool | None = None  # None leaves it to validation, or else means true
     epsilon: float | None = Field(default=None, ge=1e-30, le=1e30)
     decay: float = Field(default=1.0, gt=0, le=1)
     zero_threshold: float = Field(default=0.0, ge=0)
     seed: int = Field(default=0, ge=0)
-    ranking: Literal["als"] = "als"
-    known_items: bool = True  # whether recommendations leave them out
+    ranking: Literal["blend", "als"] = "blend"
+    weights: dict[str, Annotated[float, Field(ge=-1e6, le=1e6)]] = _WEIGHTS
+    known_items: bool | None = None  # whether recommendations leave them out; None as above
     rescorers: list[str] = []
 
     @model_validator(mode="wrap")
@@ -31,6 +33,8 @@ class AlsSettings(Section):
     def _defaults_for_ratings(cls, given: Any, validate: Any) -> Self:
         settings: Self = validate(given)
         if settings.implicit:
+            if settings.weights:  # naming one type keeps the others, and `{}` has none
+                settings.__dict__["weights"] = _WEIGHTS | settings.weights
             return settings
         unset = {k: v for k, v in _EXPLICIT.items() if k not in settings.model_fields_set}
         settings.__dict__.update(unset)

@@ -72,16 +72,18 @@ class Queries:
         work = query, replica.model(), ask, call.arguments, body, kind is JSON
         tally.queries += 1
         try:
+            content = None
             if ask.hurried:
                 try:
-                    return 200, kind, _answer(*work)
+                    content = _answer(*work)
                 except Slow:
                     ask.hurried = False
-            return (
-                200,
-                kind,
-                await asyncio.get_running_loop().run_in_executor(self._threads, _answer, *work),
-            )
+            if content is None:
+                loop = asyncio.get_running_loop()
+                content = await loop.run_in_executor(self._threads, _answer, *work)
+            if ask.fallback:
+                return 200, kind, content, (b"gemsbok-fallback", ask.fallback.encode())
+            return 200, kind, content
         except UnknownId:
             ask.unknown = True
             raise

@@ -20,7 +20,7 @@ HALF_LIVES = (1, 1 / 8, 1 / 32, 1 / 128, 1 / 512, 1 / 2048)
 SCALES = len(HALF_LIVES)
 NEVER = -60.0  # the level of an item that nobody took
 _LEADERS = 512
-_SHORTEST = 10  # events in a half-life
+SHORTEST = 10  # events in a half-life
 _AGES = 400  # a build sorts events into this many ages
 
 
@@ -42,15 +42,30 @@ def _add_up(
     return totals
 
 
-def build(events: Events, count: int, typical: float) -> dict[str, Array]:
-    times = np.sort(events.times)
-    spans = np.maximum(np.array(HALF_LIVES) * len(times), _SHORTEST) / math.log(2)
-    cuts = np.unique(times[-np.geomspace(1, len(times), _AGES).round().astype(np.int64)])
-    later = len(times) - np.append(np.searchsorted(times, cuts), len(times))
-    # The mean over each age, so that events with the same time count alike.
-    faded = np.diff(np.exp(-later[:, None] / spans), axis=0) * spans / -np.diff(later)[:, None]
-    ages = np.searchsorted(cuts, events.times, "right") - 1
-    totals = _add_up(events.others, events.strengths, ages, faded, typical, count)
+class Ages:
+    """Sorts events by how many came later, more finely the fewer did."""
+
+    def __init__(self, times: Array) -> None:
+        ordered = np.sort(np.append(times, times.min(initial=2**62)))  # never empty
+        cuts = np.unique(ordered[-np.geomspace(1, len(ordered), _AGES).round().astype(np.int64)])
+        self._later = len(ordered) - np.append(np.searchsorted(ordered, cuts), len(ordered))
+        self.of_events = np.searchsorted(cuts, times, "right") - 1
+
+    def spans(self, half_lives: Array) -> Array:
+        """Their τ, in events."""
+        found: Array = np.maximum(half_lives * len(self.of_events), SHORTEST) / math.log(2)
+        return found
+
+    def faded(self, half_lives: Array) -> Array:
+        """What is left of an event of each age. Events with the same time count alike."""
+        spans, later = self.spans(half_lives), self._later[:, None]
+        found: Array = np.diff(np.exp(-later / spans), axis=0) * spans / -np.diff(later, axis=0)
+        return found
+
+
+def build(events: Events, ages: Ages, count: int, typical: float) -> dict[str, Array]:
+    spans, faded = ages.spans(np.array(HALF_LIVES)), ages.faded(np.array(HALF_LIVES))
+    totals = _add_up(events.others, events.strengths, ages.of_events, faded, typical, count)
     levels = np.log(np.maximum(totals, math.exp(NEVER))).astype(np.float32)
     leaders = np.full((SCALES, _LEADERS), -1, np.int32)
     for scale in range(SCALES):
@@ -67,8 +82,10 @@ def _raise(
     levels: Array, leaders: Array, spans: Array,
     seen: int, items: Array, strengths: Array, typical: float,
 ) -> None:  # fmt: skip
-    for event, item in enumerate(items):
-        if not (weight := worth(strengths[event], typical)) > 0:
+    for event in range(len(items)):
+        item = items[event]
+        weight = worth(strengths[event], typical)
+        if weight == 0:
             continue
         for scale in range(SCALES):
             order, old = leaders[scale], levels[item, scale]
@@ -110,8 +127,7 @@ class Trend:
         self.seen += len(items)
 
     def shares(self, scale: int, items: Array | slice) -> Array:
-        """Roughly each item's share of recent events. All that were taken are above 0."""
-        levels, span = self.levels[items].astype(np.float64), self.spans[scale]
-        recent = np.exp(levels[:, scale] - self.seen / span) / span
-        found: Array = recent + 1e-9 * np.exp(levels[:, 0] - self.seen / self.spans[0]) / span
+        """Roughly each item's share of the latest events."""
+        levels, span = self.levels[items, scale].astype(np.float64), self.spans[scale]
+        found: Array = np.exp(np.maximum(levels - self.seen / span, -600)) / span
         return found
