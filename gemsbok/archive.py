@@ -23,10 +23,13 @@ def write(store: Store, rows: pa.Table, kind: str = EVENTS) -> StoredFile:
     rising = [name for name in ("time", POSITION) if name in rows.column_names]
     # A table's columns mostly repeat a few values. Ids of events are too many to repay the hashing.
     coded = [name for name in rows.column_names if is_table_column(name) and _repeats(rows[name])]
+    # Its other numbers are mostly noise, on which zstd gains little and is slow.
+    noisy = [f.name for f in rows.schema if f.type == pa.float64() and is_table_column(f.name)]
+    codecs = {name: "lz4" for name in noisy if name not in coded}
     pq.write_table(
         rows.replace_schema_metadata(_FORMAT),
         sink,
-        compression="zstd",
+        compression=dict.fromkeys(rows.column_names, "zstd") | codecs,
         compression_level=1,
         use_dictionary=coded or False,
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),

@@ -182,6 +182,14 @@ def test_a_file_that_does_not_fit_sends_nothing(text, says):
     assert len(table.rows) == 1
 
 
+def test_a_later_file_reports_classes_that_the_first_lacked():
+    table = Table(target="y").ingest("a,y\n1,no\n2,yes\n")
+    assert table.ingest("3,no\n").outcome.explanation[1:] == []
+    assert table.ingest("3,no\n4,yes.\n").outcome.explanation[1:] == [
+        "the model's first rows had the classes 'no', 'yes'; this file adds 'yes.'"
+    ]
+
+
 def test_one_column_settles_the_decimal_mark_for_the_others():
     assert Table().ingest("a;b\n1.234;0,5\n").values == {"a": [1234], "b": [0.5]}
 

@@ -81,6 +81,7 @@ class TableFile:
         names = named(table.names)
         self._names = [names[at] for at in self._used] if table.has_header else None
         self._first, self._good = model.layout is None, 0
+        self._classes: set[str] = set()
         self._readers: dict[int, _Amounts] = {}
         self._layout: Layout | None = model.layout or self._infer()
         self._match()
@@ -158,10 +159,13 @@ class TableFile:
         return self._table.most_rows()
 
     def read(self) -> Iterator[Checked]:
+        target = self._layout.target if self._layout else None
         exact = [at for at in self._used if at not in self._readers]
         pieces = self._table.pieces(self._used, exact)
         for checked in in_order(partial(self._check, piece) for piece in pieces):
             self._good += len(checked.good)
+            if target and not target.numeric and len(self._classes) < _MOST_SHOWN:
+                self._classes.update(checked.good[target.name].unique().to_pylist())
             yield checked
 
     def reconsider(self) -> bool:
@@ -179,7 +183,9 @@ class TableFile:
     def explain(self) -> list[str]:
         notes = {note for reader in self._readers.values() for note in reader.notes}
         lines = ["; ".join([self._table.description, *sorted(notes)])]
-        return lines + (_described(self._layout) if self._first and self._layout else [])
+        if not (layout := self._layout):
+            return lines
+        return lines + (_described(layout) if self._first else _new(self._classes, layout))
 
     def _check(self, piece: Piece) -> Checked:
         rows = self._parse(piece)
@@ -272,6 +278,16 @@ class _Amounts(Numbers):
 def _key(name: str) -> str:
     """As a key in TOML."""
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def _new(classes: set[str], layout: Layout) -> list[str]:
+    """Another spelling of a class would silently become a class of its own."""
+    if not layout.target or not (first := layout.inferred.columns[layout.target.position].classes):
+        return []
+    known = set(map(values.key, first))
+    new = sorted(shown(word) for word in classes if values.key(word) not in known)
+    told = f"the model's first rows had the classes {', '.join(map(shown, first))}"
+    return [f"{told}; this file adds {', '.join(new[:10])}"] if new else []
 
 
 def _described(layout: Layout) -> list[str]:

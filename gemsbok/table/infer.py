@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from gemsbok.errors import BadInput
 from gemsbok.reading.names import is_name_of
 from gemsbok.table import values
 from gemsbok.table.layout import LONGEST_NAME, Declared, Found, Inferred, Names, numbered
-from gemsbok.table.settings import MOST_COLUMNS, Task
+from gemsbok.table.settings import MOST_COLUMNS, Task, Type
 
 # As any locale writes them. Whether one can be read is for the reader to say.
 NUMERIC = (
@@ -50,39 +50,52 @@ class Profile:
     most: float = -math.inf
     levels: set[Any] = field(default_factory=set)  # distinct numbers, until they are many
     words: set[str] = field(default_factory=set)  # likewise for the other values
-    sample: list[pa.Array] = field(default_factory=list)
+    sample: list[pa.Array] = field(default_factory=list)  # the distinct ones of the first values
+    sampled: int = 0
 
     @classmethod
     def of(cls, column: pa.Array, declared: Declared) -> "Profile":
-        cells = values.texts(column).drop_null()
-        counted = cells.value_counts()
-        words, counts = counted.field(0), counted.field(1).to_numpy()
+        self = cls()
+        if pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64()):
+            found = _array(column.drop_null())
+            found = found[~np.isnan(found)]
+            self.filled = self.numeric = len(found)
+            self.codes = 0 if found.dtype.kind == "f" else np.count_nonzero(abs(found) >= 10**15)
+            self.sample, self.sampled = [pa.array(np.unique(found[:_SAMPLE]))], len(found[:_SAMPLE])
+            self._measure(found.astype(float))
+            return self
+        counted = (column if column.type == pa.string() else values.texts(column)).value_counts()
+        words = values.texts(counted.field(0)).fill_null("")
         absent = pa.array([*values.NO_NUMBER, *map(str.lower, declared.missing or ())])
         present = pc.invert(pc.is_in(pc.ascii_lower(words), absent))
-        if present.false_count:
-            words, counts = words.filter(present), counts[_mask(present)]
-            cells = cells.filter(pc.is_in(cells, words))
-        self = cls(filled=len(cells), sample=[cells[:_SAMPLE]])
+        words, counts = words.filter(present), counted.field(1).filter(present).to_numpy()
+        self.sample = [words] if len(words) else []
+        self.filled = self.sampled = counts.sum()
         try:
-            numbers, numeric = words.cast(pa.float64()).to_numpy(), np.ones(len(words), bool)
+            self.numeric, numbers = self.filled, words.cast(pa.float64()).to_numpy()
         except pa.ArrowInvalid:
-            numeric = _mask(pc.match_substring_regex(words, NUMERIC))
-            numbers = _roughly(words.filter(numeric))
+            numeric = _array(pc.match_substring_regex(words, NUMERIC))
+            self.numeric, numbers = counts[numeric].sum(), _roughly(words.filter(numeric))
             self.words = set(words.filter(~numeric)[: _FEW + 1].to_pylist())
-            self.dates = counts[_mask(pc.match_substring_regex(words, _DATE))].sum()
+            self.dates = counts[_array(pc.match_substring_regex(words, _DATE))].sum()
             self.spaces = counts @ pc.count_substring(words, " ").to_numpy()
-        self.numeric = counts[numeric].sum()
+        self._measure(numbers)
+        if self.whole and len(numbers):
+            self.codes = counts[_array(pc.match_substring_regex(words, _CODE))].sum()
+        return self
+
+    def _measure(self, numbers: Any) -> None:
         if len(numbers):
             self.whole = bool((numbers == np.floor(numbers)).all())
             self.least, self.most = numbers.min(), numbers.max()
-            self.levels = set(np.unique(numbers)[: _FEW + 1].tolist())
-            if self.whole and not pa.types.is_floating(column.type):
-                self.codes = counts[_mask(pc.match_substring_regex(words, _CODE))].sum()
-        return self
+            self.levels = set(pa.array(numbers[:_SAMPLE]).unique()[: _FEW + 1].to_pylist())
+            if len(self.levels) <= _FEW:
+                self.levels = set(pa.array(numbers).unique()[: _FEW + 1].to_pylist())
 
     def add(self, other: "Profile") -> None:
-        if self.filled < _SAMPLE:
+        if self.sampled < _SAMPLE and other.sampled:
             self.sample += other.sample
+            self.sampled += other.sampled
         for count in ("filled", "numeric", "codes", "dates", "spaces"):
             setattr(self, count, getattr(self, count) + getattr(other, count))
         self.whole &= other.whole
@@ -111,13 +124,15 @@ class Profile:
         spread = count == self.numeric > 2 and self.most - self.least > 100
         return None if self.whole and count <= _FEW and not spread else "regression"
 
-    def found(self, name: str, alone: bool) -> Found:
+    def found(self, name: str, alone: bool, target: bool) -> Found:
         kind, why = self._type(name, alone)
         # A first request may have no target at all; it is then refused for that.
         task = self.task() if self.filled else "classification"
-        return Found.model_validate({"name": name, "type": kind, "why": why, "task": task})
+        listed = target and not self.numeric and 0 < sum(map(len, self.words)) < 1000
+        classes = sorted(self.words) if listed and len(self.words) <= _FEW else None
+        return Found(name=name, type=kind, why=why, task=task, classes=classes)
 
-    def _type(self, name: str, alone: bool) -> tuple[str, str | None]:
+    def _type(self, name: str, alone: bool) -> tuple[Type | Literal["undecided"], str | None]:
         if not self.filled:
             return "undecided", None
         numeric = self.is_of_numbers()
@@ -125,31 +140,30 @@ class Profile:
             return "number", None
         if not numeric and self.dates >= 0.9 * self.filled:
             return "ignore", "it holds dates"
-        sample = pa.chunked_array(self.sample)
-        distinct = len(sample.unique())
-        unique = self.filled >= _ENOUGH and distinct >= 0.9 * len(sample)
+        distinct = len(pa.chunked_array(map(values.texts, self.sample)).unique())
+        unique = self.filled >= _ENOUGH and distinct >= 0.9 * self.sampled
         words = [word.lower() for word in _WORDS.findall(name)] or [""]
         if {words[0], words[-1]} & _ID_WORDS or _is_run_together_id(name):
-            if distinct > min(len(sample) / 2, 1000):
+            if distinct > min(self.sampled / 2, 1000):
                 return "ignore", "its name and values are those of an identifier"
             return "category", None
         serial = unique and words[-1] in _SERIAL_WORDS
-        if serial or (_INDEX.fullmatch(name) and distinct == len(sample)):
+        if serial or (_INDEX.fullmatch(name) and distinct == self.sampled):
             return "ignore", "its name and values are those of an identifier"
         if numeric and not self.codes:
-            dense = distinct == len(sample) and self.most - self.least + 1 == self.numeric
+            dense = distinct == self.sampled and self.most - self.least + 1 == self.numeric
             if dense and not alone and self.filled >= (_ENOUGH if self.least in (0, 1) else 500):
                 return "ignore", "it counts the rows"
             return "number", None
-        if self.spaces >= 4 * self.filled and distinct > len(sample) / 2:
+        if self.spaces >= 4 * self.filled and distinct > self.sampled / 2:
             return "text", None
         if unique:
             return "ignore", "nearly every value is different, like an identifier"
         return "category", None
 
 
-def _mask(flags: pa.Array) -> Any:
-    return flags.to_numpy(zero_copy_only=False)
+def _array(column: pa.Array) -> Any:
+    return column.to_numpy(zero_copy_only=False)
 
 
 def _roughly(words: pa.Array) -> Any:
@@ -199,5 +213,6 @@ def propose(
     if not names or not all(0 < len(name) <= LONGEST_NAME for name in names):
         raise BadInput(f"the first rows need columns with names of 1 to {LONGEST_NAME} characters")
     alone = len(names) - (declared.target is not None) == 1
-    pairs = zip(names, profiles, strict=True)
-    return Inferred(columns=[profile.found(name, alone) for name, profile in pairs])
+    target = Names(declared.columns or names).get(declared.target or "")
+    pairs = enumerate(zip(names, profiles, strict=True))
+    return Inferred(columns=[each.found(name, alone, at == target) for at, (name, each) in pairs])

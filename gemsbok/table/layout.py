@@ -24,6 +24,7 @@ class Found(BaseModel, frozen=True):
     type: Type | Literal["undecided"]  # it was empty, so each build looks at it anew
     why: str | None = Field(default=None, max_length=100)  # it is left out
     task: Task | None = None  # if it were the target; None if only the user can tell
+    classes: list[str] | None = Field(default=None, max_length=100)  # of a target, if they are few
 
 
 class Inferred(BaseModel, frozen=True):

@@ -86,15 +86,16 @@ def texts(column: pa.Array) -> pa.Array:
 
 def numbers(column: pa.Array, marks: Marks) -> Cells:
     """`number` of each value, with null for NaN."""
-    # A float32 goes by way of its digits: 0.1 is meant, not 0.10000000149.
     exact = column.type in (pa.float64(), pa.bool_()) or pa.types.is_integer(column.type)
-    column = column if exact else texts(column)
-    with suppress(pa.ArrowInvalid):
-        values = column.cast(pa.float64(), safe=False)
-        if not pc.is_finite(values).false_count:
-            return Cells(values, {})
-        if exact and not pc.is_inf(values).true_count:
-            return Cells(without_nan(values), {})
+    if not exact and column.type != pa.string():
+        column = texts(column)  # a float32 too: 0.1 is meant, not 0.10000000149
+    for tidy in (False, True):
+        with suppress(pa.ArrowInvalid):
+            values = (texts(column) if tidy else column).cast(pa.float64(), safe=False)
+            if not pc.is_finite(values).false_count:
+                return Cells(values, {})
+            if exact and not pc.is_inf(values).true_count:
+                return Cells(without_nan(values), {})
     values, faults = each_distinct(column, partial(number, marks=marks), pa.float64())
     return Cells(without_nan(values), faults)
 
