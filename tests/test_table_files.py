@@ -127,6 +127,7 @@ def test_typos_among_numbers_are_bad_rows_that_can_be_mended():
         ("a,1,\nb,2,\n", {}, "0 1"),
         ("x,y\n1,2\n", {}, "x y"),
         ("0,1,2,3,4,5\n" + "5,3,1,2,2,9\n" * 2, {}, "0 1 2 3 4 5"),
+        (",0,1,2,3,4,5\n0,5,3,1,2,2,9\n", {}, "Unnamed:_0 0 1 2 3 4 5"),
         ("land,2019,2020\nfr,1.5,2\nde,3,4\n", {}, "land 2019 2020"),
         (",a,a\n0,1,2\n", {}, "Unnamed:_0 a a.1"),
         ("p,x\ne,y\np,y\n", {}, "0 1"),
@@ -142,9 +143,14 @@ def test_headers_are_told_from_rows(text, given, names):
     assert [name.replace(" ", "_") for name in table.types] == names.split()
     headless = text.startswith(("1", "a", "p", "hi"))
     assert len(table.rows) == text.count("\n") - (not headless)
+    if not {";", "\t"} & set(text):
+        assert len(Table(**given).post(text).rows) == len(table.rows)
 
 
-@pytest.mark.parametrize("text", ["name,city\nann,rome\nbo,oslo\n", "2019,2020\n1.5,2\n3,4\n"])
+@pytest.mark.parametrize(
+    "text",
+    ["name,city\nann,rome\nbo,oslo\n", "k,1,2,3\na,.5,1,1\nb,1,1,1\n", "2019,2020\n1.5,2\n3,4\n"],
+)
 def test_a_header_in_doubt_is_not_guessed(text):
     with pytest.raises(BadInput, match=r"cannot tell whether .* --header or --no-header"):
         Table().ingest(text)
@@ -202,6 +208,8 @@ def test_long_numbers_in_json_keep_their_digits():
 def test_a_file_without_rows_settles_nothing():
     table = Table(target="y").ingest("a,y\n")
     assert (table.outcome.rows, table.app.inferred) == (0, None)
+    with pytest.raises(BadInput, match="cannot tell whether 'a,y' is a header"):
+        Table().ingest("a,y\n")
 
 
 def test_a_file_is_read_again_if_another_writer_settled_the_columns_first():

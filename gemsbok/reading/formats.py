@@ -16,7 +16,7 @@ from gemsbok.reading.jsonlines import JsonLines, write_as_lines
 from gemsbok.reading.tabular import Piece, Rows, Tabular
 
 _JSON = re.compile(rb'\s*(\[\s*\]\s*$|(\[\s*)?\{\s*["}])')
-_JSON_ARRAY = re.compile(rb'\s*\[\s*(\[|("|-?\d|null)[^\]\n]*,[^\]\n]*\][ \t,\r]*(\n|$))')
+_JSON_ARRAY = re.compile(rb'\s*\[\s*(\[|("|-?\d|null)[^\],\n]*,[^\]\n]*\][ \t,\r]*(\n|$))')
 _PREAMBLE = re.compile(rb"((#|//|/\*|```).*\n)+")
 _JSON_LINE = re.compile(rb'\s*\{[ \t]*["}](?![^\n]*[\[{,][ \t\r]*\n\s+["{])')
 

@@ -30,7 +30,7 @@ ARROW = b"\xff\xff\xff\xff"
 PANDAS_INDEX = "__index_level_"
 MOST_CELLS = 50_000_000
 _SMALL, _FEW = 8_000, 200  # bytes and rows, up to which plain Python beats Arrow's fixed costs
-_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([{\["]|.*\]\s*($|[\[\n])|\n))')
+_JSON = re.compile(r'\s*(\{\s*["}]|\[[ \t\r]*+([{\["\n]|.*\]\s*?($|[\[\n])))')
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -176,7 +176,8 @@ def check_size(rows: int, width: int) -> None:
 
 
 def _starts_as_json(part: bytes) -> bool:
-    return is_json(part[:_SMALL].decode("utf-8-sig", "ignore"))
+    end = part.find(b"\n", _SMALL) + 1 or None  # an array is told by how its line ends
+    return is_json(part[:end].decode("utf-8-sig", "ignore"))
 
 
 def is_plain_csv(part: bytes) -> bool:

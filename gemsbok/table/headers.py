@@ -30,12 +30,15 @@ def named(header: Sequence[str]) -> list[str]:
 
 def has_names(known: Names, cells: Sequence[str]) -> bool:
     """Whether most of a row is names of columns. Numbers prove little: they may be values."""
-    hits = [cell for cell in cells if known.get(cell) is not None]
-    if len(set(hits)) * 2 <= sum(map(bool, cells)) or len(hits) < min(2, len(known.names)):
-        return False
-    if any(isinstance(key(cell.strip()), str) for cell in hits):
-        return True
-    return list(cells) == known.names and (len(cells) > 5 or _YEARS.issuperset(cells))
+    hits = {cell for cell in cells if known.get(cell) is not None}
+    worded = any(isinstance(key(cell.strip()), str) for cell in hits)
+    if hits and len(cells) == len(known.names) and _is_exactly(known, named(cells)):
+        return worded or len(_counting(cells)) > 5 or _YEARS.issuperset(cells)
+    return worded and len(hits) > max(1, sum(map(bool, cells)) / 2)
+
+
+def _is_exactly(known: Names, names: list[str]) -> bool:
+    return all(known.get(name) == at for at, name in enumerate(names))
 
 
 class Headers:
@@ -56,7 +59,8 @@ class Headers:
     def by_values(self, first: list[str], below: list[list[str]]) -> bool:
         """Whether a row without known names is a header, by how it differs from those below."""
         if not below:
-            return False
+            unaided = not (self._known or self._by_number or self._some.names)
+            return unaided and all(isinstance(key(c), str) for c in first) and self._doubt(first)
         words = numbers = strangers = 0
         years: list[str] = []
         for cell, *column in zip(first, *below, strict=True):
@@ -80,8 +84,11 @@ class Headers:
         numbers += len(years)
         if words > numbers:
             return True
-        if len(first) > 3 and first == numbered(len(first)) and self._stands_out(first, below):
-            return len(first) > 5 or self._doubt(first)
+        run = [] if self._settled else _counting(first)
+        if len(run) > 5:
+            return True
+        if len(run) > 2 and not all(row[at].isdecimal() for row in below for at in run):
+            return self._doubt(first)
         if numbers:
             return bool(words) and not self._known and not self._by_number and self._doubt(first)
         if strangers > 1:
@@ -90,10 +97,13 @@ class Headers:
             return bool(strangers) and not self._settled and self._doubt(first)
         return not self._some.names and self._doubt(first)
 
-    @staticmethod
-    def _stands_out(first: list[str], below: list[list[str]]) -> bool:
-        return not all(cell.isdecimal() for row in below for cell in row) or len(first) > 5
-
     def _doubt(self, first: list[str]) -> bool:
         row = shown(",".join(first))
         raise BadInput(f"cannot tell whether {row} is a header or a row; {self._advice}")
+
+
+def _counting(cells: Sequence[str]) -> list[int]:
+    """Where a row's numbers are, if they count up from 0 or 1, as an export's names may."""
+    places = [at for at, cell in enumerate(cells) if not isinstance(key(cell.strip()), str)]
+    found, counted = [cells[at] for at in places], numbered(len(places) + 1)
+    return places if found in (counted[:-1], counted[1:]) else []

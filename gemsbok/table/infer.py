@@ -60,7 +60,7 @@ class Profile:
             found = _array(column.drop_null())
             found = found[~np.isnan(found)]
             self.filled = self.numeric = len(found)
-            self.codes = 0 if found.dtype.kind == "f" else np.count_nonzero(abs(found) >= 10**15)
+            self.codes = 0 if found.dtype.kind == "f" else (abs(found) >= 10**15).sum()
             self.sample, self.sampled = [pa.array(np.unique(found[:_SAMPLE]))], len(found[:_SAMPLE])
             self._measure(found.astype(float))
             return self
@@ -209,7 +209,7 @@ def propose(
         else:
             names = declared.columns
             profiles = [placed.get(at, Profile()) for at in range(len(names))]
-    names = [name.strip() for name in names]
+    names = [name.encode(errors="replace").decode().strip() for name in names]
     if not names or not all(0 < len(name) <= LONGEST_NAME for name in names):
         raise BadInput(f"the first rows need columns with names of 1 to {LONGEST_NAME} characters")
     alone = len(names) - (declared.target is not None) == 1

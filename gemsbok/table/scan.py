@@ -51,7 +51,7 @@ def _scan(
                     at += 1
                 negative = data[at] == _MINUS
                 at += negative
-                first, point, digits = at, -1, 0
+                first, point, digits = at, -1, np.int64(0)
                 while True:
                     digit = np.int64(data[at]) - _ZERO
                     if 0 <= digit <= 9:
