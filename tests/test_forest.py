@@ -190,3 +190,11 @@ def test_numbers_are_written_as_in_other_replies():
 def test_an_impurity_for_the_other_task_is_refused():
     with pytest.raises(BadSettings, match="'entropy' is not for a regression"):
         trained(steps(1, 2), impurity="entropy")
+
+
+def test_a_column_with_no_value_and_a_lot_with_no_row_do_no_harm():
+    types = {"x": "number", "empty": "number", "y": "category"}
+    box = trained([{"x": row["x"], "empty": None, "y": row["y"]} for row in steps()], types=types)
+    _, rows = services.ingest(box.app, ["0,,low"], 0)
+    box.model.apply(services.sent(box.model.learn(rows[:0])))
+    assert box.ask("predict", ["0,5,", "1,,"]) == ["low", "high"]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gemsbok.apps.forest import grow as growing
 from gemsbok.apps.forest import leaves
 from gemsbok.apps.forest.bins import Bins
 from gemsbok.apps.forest.grow import Rules, Sample, grow
@@ -161,3 +162,11 @@ def test_what_no_row_had_goes_with_most_rows(categories, common):
     asked = [[common], [np.nan], [2 if categories else np.nan], [1 - common]]
     *usual, other = grown(sample)[0].leaves(bins.binned(np.array(asked)))
     assert len(set(usual)) == 1 and other not in usual
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_copying_branches_of_a_large_table_changes_nothing(classes, monkeypatch):
+    sample = table(3, 3000, classes)
+    plain = grown(sample)[0]
+    monkeypatch.setattr(growing, "_NEAR_CELLS", 600)
+    assert all(map(np.array_equal, grown(sample)[0], plain))

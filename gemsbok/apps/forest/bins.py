@@ -12,7 +12,10 @@ import numpy as np
 from gemsbok.app import Array
 from gemsbok.kernels import reads, typed, writes
 
+u = np.uint64  # Numba checks a signed index for being negative, at each use
+
 MOST_BINS = 4096
+_LOT = 64  # rows
 
 
 class Bins(NamedTuple):
@@ -62,18 +65,21 @@ def _edges(values: Array, most: int) -> Array:
 
 @typed(reads("float64"), reads("float64"), reads("int64"), reads("boolean"), writes("uint16"))
 def _bin(values: Array, edges: Array, starts: Array, categorical: Array, found: Array) -> None:
-    width, one = len(categorical), np.uint64(1)
-    for row in range(0, len(values), max(1, width)):
+    width, places = u(len(categorical)), np.empty(_LOT, np.uint64)
+    for start in range(u(0), u(len(values)), width * u(_LOT)):
+        count = min(u(_LOT), (u(len(values)) - start) // width)
         for column in range(width):
-            value, first = values[row + column], np.uint64(starts[column])
-            at, left = first, np.uint64(starts[column + 1]) - first
-            if np.isnan(value):
-                found[row + column] = 0
-            elif categorical[column]:
-                found[row + column] = 1 + min(value, left)
-            else:
-                while left:  # a binary search with no branch that depends on the value
-                    half = left >> one
-                    at += (left - half) * np.uint64(edges[at + half] < value)
-                    left = half
-                found[row + column] = one + at - first
+            first, top = u(starts[column]), start + column
+            left = u(0) if categorical[column] else u(starts[column + u(1)]) - first
+            for row in range(count):
+                places[row] = first
+            while left:  # binary searches in step, so that none waits for a read or a branch
+                half = left >> u(1)
+                for row in range(count):
+                    below = edges[places[row] + half] < values[top + row * width]
+                    places[row] += (left - half) * u(below)
+                left = half
+            for row in range(count):
+                value = values[top + row * width]
+                place = value if categorical[column] else places[row] - first
+                found[top + row * width] = 0 if np.isnan(value) else place + 1

@@ -5,21 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemsbok.app import Array
-from gemsbok.apps.forest.bins import MOST_BINS
+from gemsbok.apps.forest.bins import MOST_BINS, u
 from gemsbok.apps.forest.splits import (
     Work,
     best_cut,
+    category_mask,
     clear,
     inner,
     missing_last,
+    number_test,
     purity,
     sort_categories,
     tally,
-    u,
 )
 from gemsbok.apps.forest.trees import Trees
 
 _MASK_BYTES = 32  # of a category's mask, that count as one more leaf
+_NEAR_CELLS = 400_000  # few enough for the processor's cache
 
 
 class Sample(NamedTuple):
@@ -69,34 +71,42 @@ def grow(sample: Sample, rules: Rules, random: np.random.Generator) -> tuple[Tre
         classes=np.empty(count if sample.classes else 0, np.int32),
         counts=np.empty(count if sample.classes else 0, np.float32),
     )
+    # A copy for each branch is worth it if the table is large, and most columns will be tried.
+    columns = len(sample.columns)
+    worth = sample.columns.size > 5 * _NEAR_CELLS and columns <= 16 * rules.features_per_split
+    near = _NEAR_CELLS // columns if worth else 0
     scratch = _Scratch(
+        near_columns=np.empty((columns, near), np.uint16),
+        near_targets=np.empty(near),
         random=random.integers(2**63, size=1, dtype=np.uint64),
         pending=np.empty((leaves + 1, 5), np.int64),
-        columns=np.arange(len(sample.columns)),
+        columns=np.arange(columns),
         slot_of=np.zeros(width, np.uint32),
         class_of=np.empty(width, np.int32),
         mask=np.empty(mask, np.uint8),
         rows=np.empty(count, np.uint32),
         weights=np.empty(count, np.float32),
-        gains=np.zeros(len(sample.columns)),
+        gains=np.zeros(columns),
     )
-    # Numba compiles anew for arrays that differ only in being writable, as Ray's are not.
-    columns, sizes, categorical, targets = map(_read_only, sample[:-1])
-    sample = Sample(columns, sizes, categorical, targets, sample.classes)
-    leaves, masks = _grow(sample, rules, work, scratch, tree)
+    branch = sample._replace(columns=scratch.near_columns, targets=scratch.near_targets)
+    leaves, masks = _grow(_read_only(sample), _read_only(branch), rules, work, scratch, tree)
     entries = tree.starts[: leaves + 1][-1]
     lengths = 1, 4 * (leaves - 1), masks, leaves, leaves, leaves + 1, entries, entries
     tree = Trees(*(array[:length].copy() for array, length in zip(tree, lengths, strict=True)))
     return tree, scratch.gains
 
 
-def _read_only(array: Array) -> Array:
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+def _read_only(sample: Sample) -> Sample:
+    """Numba compiles anew for arrays that differ only in being writable, as Ray's are not."""
+    columns, sizes, categorical, targets = (np.ascontiguousarray(a).view() for a in sample[:-1])
+    for view in (columns, sizes, categorical, targets):
+        view.flags.writeable = False
+    return Sample(columns, sizes, categorical, targets, sample.classes)
 
 
 class _Scratch(NamedTuple):
+    near_columns: Array  # these two: a copy of the current branch's rows
+    near_targets: Array
     random: Array
     pending: Array  # a stack of nodes: start, end, depth, constant columns, place in the parent
     columns: Array  # those known to be constant in the node come first
@@ -113,6 +123,17 @@ def _below(scratch: _Scratch, limit: int) -> int:
     """A random number, from Knuth's linear congruential generator."""
     scratch.random[0] = scratch.random[0] * u(6364136223846793005) + u(1442695040888963407)
     return np.int64((scratch.random[0] >> u(32)) * u(limit) >> u(32))  # type: ignore[return-value]
+
+
+@inner
+def _bring_near(sample: Sample, work: Work, scratch: _Scratch, start: int, end: int) -> None:
+    """Copy a branch's rows, which lie scattered over the whole table, and number them anew."""
+    rows = work.rows[start:end]
+    for column in range(len(sample.columns)):
+        for at in range(u(len(rows))):
+            scratch.near_columns[column, at] = sample.columns[column, rows[at]]
+    for at in range(u(len(rows))):
+        scratch.near_targets[at], rows[at] = sample.targets[rows[at]], at
 
 
 @inner
@@ -151,27 +172,6 @@ def _gather(
 
 
 @inner
-def _number_test(work: Work, used: int, cut: int, left: float) -> tuple[int, int]:
-    """The shift and the test. It cuts halfway through the bins that hold no row."""
-    order = work.order
-    if order[cut - 1] == 0 or order[cut] == 0:
-        return 0, 0
-    none_missing = order[0] != 0 and order[used - 1] != 0
-    shift = int(2 * left < work.totals[0] if none_missing else order[0] != 0)
-    return shift, (np.int64(order[cut - 1]) + order[cut] - 1) // 2 - shift
-
-
-@inner
-def _category_mask(work: Work, mask: Array, size: int, used: int, cut: int, left: float) -> None:
-    """Categories that the node did not see go with most of its rows."""
-    busier_right = 2 * left < work.totals[0]
-    for at in range((size + 7) // 8):
-        mask[at] = 255 if busier_right else 0
-    for at in range(0 if busier_right else cut, cut if busier_right else used):
-        mask[work.order[at] >> 3] ^= 1 << (work.order[at] & 7)
-
-
-@inner
 def _choose(
     sample: Sample, rules: Rules, work: Work, scratch: _Scratch, node: Any, width: int, noise: float
 ) -> tuple[int, int, int, float, int]:
@@ -200,7 +200,7 @@ def _choose(
             tried += used == 2 or fair > before
             if fair > best:
                 best, chosen, shift, reached = fair, column, 0, merit
-                _category_mask(work, scratch.mask, size, used, cut, left)
+                category_mask(work, scratch.mask, size, used, cut, left)
         else:
             tried += 1
             for again in range(2 if work.order[0] == 0 else 1):
@@ -209,7 +209,7 @@ def _choose(
                 merit, cut, left = best_cut(work, used, width, rules.min_leaf, rules.entropy)
                 if merit > best:
                     best, chosen, reached = merit, column, merit
-                    shift, test = _number_test(work, used, cut, left)
+                    shift, test = number_test(work, used, cut, left)
         clear(work, used, width)
     return chosen, shift, test, reached - before, constant
 
@@ -255,16 +255,20 @@ def _push(pending: Array, at: int, node: Any) -> None:
 
 @inner
 def _grow(
-    sample: Sample, rules: Rules, work: Work, scratch: _Scratch, tree: Trees
+    whole: Sample, branch: Sample, rules: Rules, work: Work, scratch: _Scratch, tree: Trees
 ) -> tuple[int, int]:
     """Returns the number of leaves, and of bytes in masks."""
     pending, count = scratch.pending, len(work.rows)
     _push(pending, 0, (0, count, 0, 0, -1))
-    waiting, splits, leaves, masks = 1, 0, 0, 0
+    waiting, splits, leaves, masks, branch_end = 1, 0, 0, 0, 0
     while waiting:
         waiting -= 1
         start, end, depth = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
         constant, place = pending[waiting, 3], pending[waiting, 4]
+        if end > branch_end and end - start <= len(branch.targets) and depth + 3 < rules.max_depth:
+            _bring_near(whole, work, scratch, start, end)
+            branch_end = end
+        sample = branch if end <= branch_end else whole
         width, mean, variance = _gather(sample, work, scratch, start, end)
         # Leaves are granted evenly along the rows, and what one branch leaves the next may use.
         spent = leaves + masks // _MASK_BYTES + 2

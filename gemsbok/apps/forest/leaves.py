@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gemsbok.app import Array
+from gemsbok.apps.forest.bins import u
 from gemsbok.apps.forest.trees import Trees
 from gemsbok.kernels import reads, typed, writes
 
-u = np.uint64
 _INTS, _REALS, _COUNTS = reads("int32"), reads("float64"), reads("float32")
 
 

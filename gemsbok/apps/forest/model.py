@@ -17,7 +17,7 @@ from gemsbok.table.features import Features
 
 _CORES = os.cpu_count() or 1
 _THREADS = ThreadPoolExecutor(_CORES, "forest")
-_ROWS_FOR_THREADS = 2000
+_ROWS_FOR_A_THREAD = 1000
 _CELLS = 6_000_000  # rows × trees, or rows × classes, worked on at once
 _LEARNED_CELLS = 500_000
 
@@ -55,9 +55,10 @@ class ForestModel(Model):
             return keep(leaves.answers(trees, live, trees.leaves(self.bins.binned(lot)), classes))
 
         cells = len(rows) * max(len(trees.roots), classes)
-        if len(rows) < _ROWS_FOR_THREADS and cells < _CELLS:
+        threads = min(_CORES, len(rows) // _ROWS_FOR_A_THREAD) or 1
+        if threads == 1 and cells < _CELLS:
             return answer(rows)
-        lots = np.array_split(rows, _CORES * (1 + cells // (_CELLS * _CORES)))
+        lots = np.array_split(rows, threads * (1 + cells // (_CELLS * threads)))
         return np.concatenate(list(_THREADS.map(answer, lots)))
 
     def score(self, test: pa.Table) -> Score | None:

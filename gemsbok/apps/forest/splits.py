@@ -11,9 +11,9 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gemsbok.app import Array
+from gemsbok.apps.forest.bins import u
 from gemsbok.kernels import kernel
 
-u = np.uint64  # Numba checks a signed index for being negative, at each use
 inner = kernel(error_model="numpy", _nrt=False)  # allocates nothing, so counts no references
 
 
@@ -147,3 +147,24 @@ def best_cut(
         if (merit > best) & (min(left, right) >= min_leaf):
             best, cut, cut_weight = merit, at + 1, left
     return best, cut, cut_weight
+
+
+@inner
+def number_test(work: Work, used: int, cut: int, left: float) -> tuple[int, int]:
+    """The shift and the test. It cuts halfway through the bins that hold no row."""
+    order = work.order
+    if order[cut - 1] == 0 or order[cut] == 0:
+        return 0, 0
+    none_missing = order[0] != 0 and order[used - 1] != 0
+    shift = int(2 * left < work.totals[0] if none_missing else order[0] != 0)
+    return shift, (np.int64(order[cut - 1]) + order[cut] - 1) // 2 - shift
+
+
+@inner
+def category_mask(work: Work, mask: Array, size: int, used: int, cut: int, left: float) -> None:
+    """Categories that the node did not see go with most of its rows."""
+    busier_right = 2 * left < work.totals[0]
+    for at in range((size + 7) // 8):
+        mask[at] = 255 if busier_right else 0
+    for at in range(0 if busier_right else cut, cut if busier_right else used):
+        mask[work.order[at] >> 3] ^= 1 << (work.order[at] & 7)

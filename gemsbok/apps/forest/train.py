@@ -52,8 +52,6 @@ def train(features: Features, history: History, settings: ForestSettings) -> Tra
             if classes
             else np.ldexp(sample.targets.mean(), -scale)
         ),
-        "min_leaf": rules.min_leaf,
-        "features_per_split": rules.features_per_split,
     }
     return features.arrays() | bins._asdict() | trees._asdict() | {"about": packed(about)}
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gemsbok.app import Array
+from gemsbok.apps.forest.bins import u
 from gemsbok.kernels import reads, typed, writes
 
 _LANES, _FEW = 1024, 200
-u = np.uint64
 
 
 class Trees(NamedTuple):
@@ -116,18 +116,12 @@ def _sift(roots: Array, splits: Array, masks: Array, columns: Array, found: Arra
                 if not waiting:
                     break
                 waiting -= 1
-                node, start, end = (
-                    pending[waiting, 0],
-                    u(pending[waiting, 1]),
-                    u(pending[waiting, 2]),
-                )
+                node = pending[waiting, 0]
+                start, end = u(pending[waiting, 1]), u(pending[waiting, 2])
                 continue
             split = u(node) * u(4)
-            column, shift, test = (
-                u(splits[split] >> 1) * rows,
-                splits[split] & 1,
-                splits[split + one],
-            )
+            column, shift = u(splits[split] >> 1) * rows, splits[split] & 1
+            test = splits[split + one]
             first = start + rows if start < rows else start - rows
             left, last = first, first + end - start
             right = last - one
