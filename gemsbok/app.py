@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from gemsbok import tables
 from gemsbok.clock import Clock
 from gemsbok.dataflow import Flow
-from gemsbok.errors import GemsbokError
 from gemsbok.evaluation import Plan, Report
-from gemsbok.routes import Query, Write
+from gemsbok.routes import EVENTS, Query, Write
 from gemsbok.settings import Section
 from gemsbok_schemas import arrow_schema
 
@@ -45,6 +44,19 @@ class Model(ABC):
     def changes(self) -> Tables:
         """All that changed since the generation, enough for a fresh copy to go on learning."""
 
+    def learn_extra(self, kind: str, rows: pa.Table) -> Tables:
+        """As `learn`, for rows of one of its app's `extras`."""
+        raise NotImplementedError(f"{type(self).__name__} lacks learn_extra")
+
+
+@dataclass(frozen=True)
+class Extra:
+    """Rows of another kind than events. A row replaces any earlier one with the same `key`."""
+
+    schema: pa.Schema  # with `time`
+    key: str
+    check: Callable[[pa.Table], None]  # as `App.check`
+
 
 class Reader(Protocol):
     def __call__(self, columns: Sequence[str] | None = None) -> Flow: ...
@@ -52,12 +64,16 @@ class Reader(Protocol):
 
 @dataclass(frozen=True)
 class History:
-    """What a build learns from. `read(columns)` gives tables of them, in the order of the log."""
+    """What a build learns from. `read(columns)` gives tables of them, in the order of the log.
+
+    `extra(kind)` gives the latest row for each key, or None if there is no row.
+    """
 
     read: Reader
     rows: int
     now: int
     trial: bool = False  # the model will be scored, and never served
+    extra: Callable[[str], pa.Table | None] = lambda kind: None
 
 
 @dataclass(frozen=True)
@@ -94,6 +110,7 @@ class App(ABC, Generic[S]):
     format: ClassVar[int] = 1  # raise it when `load` can no longer read older generations
     live: ClassVar[frozenset[str]] = frozenset()  # settings that take effect without a build
     formerly: ClassVar[Mapping[str, Any]] = {}  # settings for generations that predate their keys
+    extras: ClassVar[Mapping[str, Extra]] = {}  # by kind; they never expire, nor wait for a build
     writes: ClassVar[Sequence[Write]] = ()
     queries: ClassVar[Sequence[Query]] = ()
     exports: ClassVar[Mapping[str, Callable[[Any], bytes]]] = {}  # file name: model → content
@@ -124,7 +141,7 @@ class App(ABC, Generic[S]):
         self, rows: pa.Table, plan: Plan, progress: Callable[[str, float], None]
     ) -> Report:
         """For `gemsbok evaluate`: train on the earlier rows, and replay the later ones."""
-        raise GemsbokError("only a recommender can be evaluated; choose one with --model")
+        raise NotImplementedError
 
     def check(self, rows: pa.Table) -> None:
         """Before rows are written: raise `BadRow` for the first that is unfit."""
@@ -145,6 +162,12 @@ class App(ABC, Generic[S]):
     def fits(self, schema: pa.Schema) -> bool:
         """Whether stored rows with this schema are of its kind."""
         return bool(schema == arrow_schema(self.record))
+
+    def takes(self, kind: str, schema: pa.Schema | None) -> bool:
+        """Whether it has this kind of rows, and with this schema if one is given."""
+        if kind in self.extras:
+            return schema is None or bool(schema == self.extras[kind].schema)
+        return kind == EVENTS and (schema is None or self.fits(schema))
 
     def from_upload(self, data: pa.Buffer) -> pa.Table:
         """Rows from an Arrow stream."""

@@ -33,6 +33,7 @@ class Entry:
 
     position: int
     record: Record
+    kind: str = archive.EVENTS
     count: int = 0
     inline: pa.Table | None = None
     file: StoredFile | None = None
@@ -51,9 +52,9 @@ class Ledger:
     """The sources and idempotency keys seen so far, starting where the archive ends."""
 
     def __init__(
-        self, store: Store, state: ControlState, fits: Callable[[pa.Schema], bool]
+        self, store: Store, state: ControlState, takes: Callable[[str, pa.Schema | None], bool]
     ) -> None:
-        self._fits, self._base = fits, state.base
+        self._takes, self._base = takes, state.base
         self._sources = dict(state.sources)
         self.damage: str | None = None
         self._keys: OrderedDict[int, int] = OrderedDict()
@@ -77,6 +78,7 @@ class Ledger:
         except (codec.BadRecord, Damaged) as error:
             entry.fault = str(error)
             return entry
+        entry.kind = events.kind
         spans, at = [], 0
         for request in events.requests:
             new = self._new_part(request, entry)
@@ -96,7 +98,7 @@ class Ledger:
         return entry
 
     def _rows_of(self, events: Events) -> pa.Table | None:
-        if events.kind != archive.EVENTS:
+        if not self._takes(events.kind, None):
             raise Damaged(f"its kind {events.kind[:100]!r} is unknown")
         if any(min(r.rows, r.rejected) != 0 for r in events.requests):
             raise Damaged("a request's counts are impossible")
@@ -111,7 +113,9 @@ class Ledger:
                 raise Damaged("a file belongs to exactly one request")
             return None
         rows = tables.from_bytes(events.rows or b"")
-        if not self._fits(rows.schema) or len(rows) != sum(r.rows for r in events.requests):
+        if not self._takes(events.kind, rows.schema) or len(rows) != sum(
+            r.rows for r in events.requests
+        ):
             raise Damaged("its rows do not fit the model or its own requests")
         return rows
 

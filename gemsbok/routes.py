@@ -13,6 +13,8 @@ from gemsbok.errors import BadInput, NotFound
 from gemsbok.replies import Shape
 from gemsbok.settings import Scope
 
+EVENTS, ERASURES = "events", "erasures"  # the kinds of rows that services know
+
 
 class Slow(Exception):
     """Raised by a hurried query that would take long. It is then asked again, in a thread."""
@@ -65,6 +67,7 @@ class Write:
     path: str
     parse: Callable[..., pa.Table]
     body: str | None = "text/plain"  # the media type shown in OpenAPI
+    kind: str = EVENTS  # or one of the app's `extras`
 
 
 @lru_cache(1024)

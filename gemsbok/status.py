@@ -9,6 +9,7 @@ from typing import Any
 from gemsbok import archive, clock
 from gemsbok.control import lineup
 from gemsbok.errors import Unavailable
+from gemsbok.routes import ERASURES
 from gemsbok.service import Context, ModelContext
 from gemsbok_schemas.records import ControlState, Generation, Progress
 
@@ -64,6 +65,7 @@ def of_model(model: ModelContext, unarchived: int | None = None) -> dict[str, An
         "app": model.settings.app,
         "speed": model.settings.speed,
         "archived": sum(file.rows for file in archive.files_of(state.files)),
+        "erasing": sum(file.rows for file in archive.files_of(state.files, ERASURES)),
         "dead_letters": state.dead_letters,
         "generation": serving,
         "pinned": state.pinned,

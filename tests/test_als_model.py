@@ -46,11 +46,9 @@ def groups(**shape):
 
 
 def trained(rows, **options):
-    app = create_app("test", ModelSettings(**{"rank": 4} | options))
+    app = create_app("test", ModelSettings(**{"rank": 4, "ranking": "als"} | options))
     halves = [table(rows[: len(rows) // 2]), table(rows[len(rows) // 2 :])]
-    found = app.train(
-        History(lambda columns: Flow.of(t.select(columns) for t in halves), len(rows), NOW)
-    )
+    found = app.train(History(lambda columns: Flow.of(halves), len(rows), NOW))
     arrays = {
         k: v if isinstance(v, np.ndarray) else np.concatenate(list(v)) for k, v in found.items()
     }

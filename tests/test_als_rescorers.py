@@ -150,7 +150,9 @@ def test_an_answer_of_the_wrong_kind_is_explained(ask, wrong):
 
 
 def test_a_declined_request_scores_nothing(ask, box, monkeypatch):
-    monkeypatch.setattr(box.model, "scores", lambda *_: pytest.fail("every item was scored"))
+    monkeypatch.setattr(
+        "gemsbok.apps.als.exhaustive.scores", lambda *_: pytest.fail("every item was scored")
+    )
     assert ask("recommend/u0")[0][0] == "g0-0"
 
 

@@ -50,7 +50,7 @@ def has(found, **expected):
 def test_a_silent_file_gets_oryx_s_defaults_and_not_ours(imported):
     found = imported(ALS)
     has(found.own, rank=10, alpha=1, regularization=0.001, regularizer="count", ranking="als")
-    has(found.own, log_strength=False, known_items=True)
+    has(found.own, log_strength=False, known_items=None)
     has(vars(found.model), train_interval=timedelta(hours=6), max_data_age=None, speed=True)
     has(vars(found.model.follow[0]), topic="OryxInput", format="oryx")
     assert (found.all.kafka.servers, found.all.http.port) == ("localhost:9092", 80)

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from gemsbok.errors import BadInput, BadRow, TooLarge, WrongType
 from gemsbok.reading.bodies import lines, parts
 from gemsbok.reading.events import check, from_csv, from_json, one_event
-from gemsbok_schemas import arrow_schema
+from gemsbok.reading.rules import PLAIN
 
 FORM = "multipart/form-data; boundary=xyz"
 T = 1_700_000_000_000
 
 
 def rows(table):
-    assert table.schema == arrow_schema("Interaction")
+    assert table.schema == PLAIN
     table = table.set_column(3, "time", table["time"].cast(pa.int64()))
     return [tuple(row.values()) for row in table.to_pylist()]
 

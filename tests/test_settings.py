@@ -55,7 +55,7 @@ def test_ratings_have_their_own_defaults(load):
     _, apps = load(
         "[models]\na = {}\nb = {implicit = false}\nc = {implicit = false, log_strength = true}"
     )
-    assert [app.settings.log_strength for app in apps.values()] == [True, False, True]
+    assert [app.settings.log_strength for app in apps.values()] == [None, False, True]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gemsbok.cli.evaluate import evaluate
 from gemsbok.cli.ingest import ingest
 from gemsbok.cli.models import models
 from gemsbok.cli.operate import reset, status, train
@@ -18,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, up, run, ingest, train, status, tail, reset, import_oryx):
+for command in (demo, up, run, ingest, evaluate, train, status, tail, reset, import_oryx):
     app.command()(command)
 app.add_typer(models, name="models")
 

@@ -84,6 +84,7 @@ def _described(found: dict[str, Any]) -> str:
             ("dead letters", f"{model['dead_letters']:,}"),
             ("lag, records", lag),
             ("next build", model["deferred"] and f"{model['deferred']:,} events wait for it"),
+            ("erasing", model["erasing"] and f"{model['erasing']:,} still in the store"),
             ("now", ", ".join(model["activity"])),
             ("build failed", model["failure"]),
             *(("problem", problem) for problem in model["problems"]),

@@ -60,14 +60,15 @@ class RecommenderCalls(Calls):
         return await self._link.get(self._link.path(model, *segments))
 
     async def _ranked(self, options: Page, *segments: str, by: str = "value") -> list[Any]:
-        params = {}
+        return [(each["id"], each[by]) for each in await self._found(options, segments)]
+
+    async def _found(self, options: Page, segments: Sequence[str], **params: Any) -> Any:
         for name, value in options.items():
             if name in _PARAMETERS:
                 params[_PARAMETERS[name]] = value
             elif name != "model":
                 raise TypeError(unknown("option", name, ["model", *_PARAMETERS]))
-        found = await self._link.get(self._link.path(options.get("model"), *segments), params)
-        return [(each["id"], each[by]) for each in found]
+        return await self._link.get(self._link.path(options.get("model"), *segments), params)
 
     @call
     async def recommend(self, user: Id, **options: Unpack[UserRanking]) -> Scores:
@@ -116,6 +117,19 @@ class RecommenderCalls(Calls):
     ) -> float:
         """The score of the item `to` for someone with just these items."""
         return float(await self._ask(model, "estimateForAnonymous", id_text(to), *_tastes(items)))
+
+    @call
+    async def related(self, item: Id, **options: Unpack[Ranking]) -> Scores:
+        """What is bought or viewed with an item."""
+        return await self._ranked(options, "related", id_text(item))
+
+    @call
+    async def explain(
+        self, user: Id, **options: Unpack[UserRanking]
+    ) -> list[tuple[str, float, list[str]]]:
+        """As `recommend`, with the user's items that contributed most to each."""
+        found = await self._found(options, ["recommend", id_text(user)], explain=True)
+        return [(each["id"], each["value"], each["because"]) for each in found]
 
     @call
     async def because(self, user: Id, item: Id, **options: Unpack[Page]) -> Scores:

@@ -26,6 +26,7 @@ class Reading(TypedDict, total=False):
     strength: str | int | None
     time: str | int | None
     type: str | int | None
+    basket: str | int | None
     time_format: str
     empty_strength: Literal["1", "delete"]
     empty_time: Literal["now"]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gemsbok.control import lineup
 from gemsbok.errors import BadInput
+from gemsbok.routes import ERASURES
 from gemsbok_schemas.records import (
     Archived,
     Built,
@@ -16,6 +17,7 @@ from gemsbok_schemas.records import (
     Compacted,
     ControlRecord,
     ControlState,
+    Erased,
     Hold,
     Inferred,
     LogOpened,
@@ -47,6 +49,8 @@ def fold(state: ControlState, record: ControlRecord) -> ControlState:
             return replace(state, checkpoint=record)
         case Inferred() if (state.inferred, record.resets) == (None, state.resets):
             return replace(state, inferred=record.value)
+        case Erased():
+            return _erased(state, record.position)
         case Notice():
             return noticed(state, record)
     return state
@@ -150,6 +154,8 @@ def _commanded(state: ControlState, command: Command) -> ControlState:
 
 def _built(state: ControlState, built: Built) -> ControlState:
     covered = [command for command in state.commands if command.position <= built.position]
+    if built.replaces is not None:  # it was not built under today's settings
+        covered = []
     if (new := built.generation) is None:
         return replace(_answered(state, covered, None, built.failure), failed=built)
     if new.number != state.last_number + 1:
@@ -159,12 +165,27 @@ def _built(state: ControlState, built: Built) -> ControlState:
         generations=[*state.generations, new],
         last_number=new.number,
         failed=None,
+        pinned=new.number if state.pinned and state.pinned == built.replaces else state.pinned,
         holds=state.holds + ([Hold(new.number, built.held)] if built.held else []),
     )
 
 
 def _retired(state: ControlState, record: Retired) -> ControlState:
-    gone = set(record.generations) - lineup.in_use(state)
+    return _without(state, set(record.generations) - lineup.in_use(state))
+
+
+def _erased(state: ControlState, position: int) -> ControlState:
+    gone = {each.number for each in state.generations if each.position < position}
+    checkpoint = state.checkpoint
+    return replace(
+        _without(state, gone),
+        files=[each for each in state.files if each.kind != ERASURES or each.end > position],
+        pinned=None if state.pinned in gone else state.pinned,
+        checkpoint=None if checkpoint and checkpoint.activation.generation in gone else checkpoint,
+    )
+
+
+def _without(state: ControlState, gone: set[int]) -> ControlState:
     return replace(
         state,
         generations=[g for g in state.generations if g.number not in gone],

@@ -113,9 +113,29 @@ def _row_file(
         with table_file(client, model, content, options) as file:
             yield file
     else:
-        knows_header = partial(is_header, options.columns)
-        with as_table(content, knows_header, options.separator, options.header) as table:
-            yield EventFile(table, options)
+        with _event_file(content, options) as events:
+            yield events
+
+
+@contextmanager
+def _event_file(content: Content, options: Options) -> Iterator[EventFile]:
+    knows_header = partial(is_header, options.columns)
+    with as_table(content, knows_header, options.separator, options.header) as table:
+        yield EventFile(table, options)
+
+
+def read_events(
+    path: str, options: Options, skip_bad: bool, progress: Callable[[float], None]
+) -> tuple[pa.Table, Outcome]:
+    """The rows that `send_file` would send."""
+    with ExitStack() as stack:
+        content = stack.enter_context(opened(path, options.encoding))
+        file = stack.enter_context(_event_file(content, options))
+        spool = stack.enter_context(_spooled(file, skip_bad, progress))
+        if not (rows := spool.cuts()[-1]):
+            raise BadInput("it has no events")
+        outcome = Outcome(rows, 0, spool.bad, spool.first_bad, None, file.explain())
+        return file.finish(spool.rows(0, rows)), outcome
 
 
 def _source(digest: str, file: RowFile) -> str:

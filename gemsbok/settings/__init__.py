@@ -75,6 +75,8 @@ class ModelSettings(Section):
     max_data_age: Duration | None = None
     max_model_age: Duration = timedelta(days=7)
     max_generations: int = Field(default=5, ge=1)
+    erasure_delay: Duration = timedelta(minutes=30)
+    file_grace: Duration = timedelta(minutes=10)  # for readers, and for writers yet to commit
     selection: Selection = Selection()
     follow: list[Follow] = []
 

@@ -159,6 +159,12 @@ class Built:
     resets: int
     time: int
     held: str | None = None
+    replaces: int | None = None
+
+
+@dataclass(frozen=True)
+class Erased:
+    position: int
 
 
 @dataclass(frozen=True)
@@ -249,6 +255,15 @@ class Heartbeat:
 
 
 ControlRecord = (
-    LogOpened | Archived | Compacted | Command | Built | Retired | Checkpoint | Notice | Inferred
+    LogOpened
+    | Archived
+    | Compacted
+    | Command
+    | Built
+    | Retired
+    | Checkpoint
+    | Notice
+    | Inferred
+    | Erased
 )
 UpdatesRecord = Activation | Update

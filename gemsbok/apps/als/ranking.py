@@ -75,7 +75,11 @@ class Scorer(ABC):
 
     @abstractmethod
     def every(self, exclude: Array, rules: Rules, size: int) -> Array:
-        """The first `size` items' scores, before boosts; -inf for one that it cannot rank."""
+        """The first `size` items' scores, before boosts."""
+
+    def unranked(self, size: int) -> Array:
+        """Those of them that it has no score for."""
+        return NOTHING
 
 
 @dataclass
@@ -108,24 +112,22 @@ class Dot(Scorer):
     def every(self, exclude: Array, rules: Rules, size: int) -> Array:
         from gemsbok.apps.als import exhaustive  # ingest imports this module, and compiles nothing
 
-        items = self.model.items
-        scores = exhaustive.scores(items.vectors, self.query, self.cosine, size)
-        new = np.arange(items.ids.stored, size)
-        scores[new[~items.vectors.present(new)]] = -np.inf
-        return scores
+        return exhaustive.scores(self.model.items.vectors, self.query, self.cosine, size)
+
+    def unranked(self, size: int) -> Array:
+        new = np.arange(self.model.items.ids.stored, size)
+        found: Array = new[~self.model.items.vectors.present(new)]
+        return found
 
 
 def rank(
     scorer: Scorer, ask: Ask, about: About, count: int, exclude: Array, rules: Rules = NO_RULES
 ) -> Ranked:
     """The best `count` items that `rules` let through, leaving out those in `exclude`."""
-    model, unranked, scores = scorer.model, NOTHING, None
+    model, scores = scorer.model, None
 
     def every(size: int) -> Array:
-        nonlocal unranked
         found = scorer.every(exclude, rules, size)
-        unranked = np.flatnonzero(found == -np.inf)
-        found[unranked] = 0  # it would spoil a rescorer's arithmetic
         return found if rules.boosts is None else rules.boosted(np.arange(size), found)
 
     ask.slow_if(count > _FEW_RESULTS or bool(model.rescorers))  # users' code may take any time
@@ -137,7 +139,7 @@ def rank(
             return best
         ask.slow_if(True)
         scores = every(len(model.items.ids))
-    scores[unranked] = scores[exclude[exclude < len(scores)]] = -np.inf
+    scores[scorer.unranked(len(scores))] = scores[exclude[exclude < len(scores)]] = -np.inf
     if rules.mask is not None:
         scores[~sized(rules.mask, len(scores), False)] = -np.inf
     items = highest(scores, count, above=-np.inf)

@@ -25,7 +25,7 @@ class Archiver:
         """Return when the archive has moved without us, so that the ledger is read afresh."""
         model, control = self._model, self._model.control
         state = await control.opened()
-        ledger = await asyncio.to_thread(Ledger, model.store, state, model.app.fits)
+        ledger = await asyncio.to_thread(Ledger, model.store, state, model.app.takes)
         if ledger.damage:
             await control.notice(ledger.damage)
         position = state.position
@@ -76,15 +76,14 @@ class Archiver:
         entries = [ledger.admit(record, self._model.store.read) for record in records]
         files = []
         # A whole uploaded file becomes part of the archive as it is.
-        for whole, group in groupby(
-            (entry for entry in entries if entry.count), lambda e: e.file and not e.skip
-        ):
+        new = sorted((entry for entry in entries if entry.count), key=lambda entry: entry.kind)
+        for (kind, whole), group in groupby(new, lambda e: (e.kind, e.file and not e.skip)):
             run = list(group)
             if whole:
-                files += [_described(e.file, archive.EVENTS, e.count, [e]) for e in run if e.file]
+                files += [_described(e.file, kind, e.count, [e]) for e in run if e.file]
             else:
                 rows = tables.concat(entry.rows(self._model.store) for entry in run)
-                files.append(self._write(archive.EVENTS, rows, run, [e.count for e in run]))
+                files.append(self._write(kind, rows, run, [e.count for e in run]))
         if keyed := [entry for entry in entries if entry.keys]:
             keys = {
                 "key": [key for entry in keyed for key in entry.keys],

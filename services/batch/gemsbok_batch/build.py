@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gemsbok import archive, clock, dataflow, generations, tables
 from gemsbok.app import CHOICES, App, History, Trained
 from gemsbok.control import lineup
 from gemsbok.dataflow import Flow
+from gemsbok.erasure import USER, Tombstones
 from gemsbok.errors import Damaged, GemsbokError
 from gemsbok.selection.choose import choose
 from gemsbok.settings.selection import Selection
@@ -26,18 +28,29 @@ def build(
 ) -> tuple[Generation, str | None]:
     """The generation, and why it is held back if it is."""
     began, files = time.monotonic(), archive.files_of(state.files)
+    tombstones = Tombstones.of(store, state.files)
+    if files and tombstones.rows is not None:  # what they name may not have left the archive yet
+        counts = Flow.of(files).map(_count, store, tombstones).collect()
+        files = [replace(file, rows=count) for file, count in zip(files, counts, strict=True)]
+        files = [file for file in files if file.rows]
     if not (rows := sum(file.rows for file in files)):
         raise GemsbokError("there are no events to train on; send some with `gemsbok ingest`")
     size = min(_MOST_BLOCK, max(_LEAST_BLOCK, rows // (2 * dataflow.workers())))
 
     def read(columns: Sequence[str] | None = None) -> Flow:
-        return Flow.of(_blocks(files, size)).map(_read, store, columns and list(columns))
+        blocks = Flow.of(_blocks(files, size))
+        return blocks.map(_read, store, tombstones, columns and list(columns))
+
+    def extra(kind: str) -> pa.Table | None:
+        own = archive.files_of(state.files, kind)
+        found = archive.read_extra(store, own, app.extras[kind].key)
+        return None if found is None else found.drop_columns(archive.POSITION)
 
     predecessor = None
     if serving := lineup.wanted(state):
         with suppress(Damaged):
             predecessor = generations.trained_as(app, serving)
-    history = History(read, rows, clock.now())
+    history = History(read, rows, clock.now(), extra=extra)
 
     def save(trained: Trained) -> tuple[list[StoredArray], str | None]:
         choices = np.asarray(trained[CHOICES]).tobytes().decode() if CHOICES in trained else None
@@ -76,5 +89,11 @@ def _blocks(files: Sequence[ArchiveFile], size: int) -> Iterator[list[ArchiveFil
     yield block
 
 
-def _read(files: list[ArchiveFile], store: Store, columns: list[str] | None) -> pa.Table:
-    return tables.concat(archive.read_rows(store, each.file, columns) for each in files)
+def _count(file: ArchiveFile, store: Store, tombstones: Tombstones) -> int:
+    return len(tombstones.read(store, file, [USER]))
+
+
+def _read(
+    files: list[ArchiveFile], store: Store, tombstones: Tombstones, columns: list[str] | None
+) -> pa.Table:
+    return tables.concat(tombstones.read(store, each, columns) for each in files)

@@ -32,8 +32,9 @@ class Compactor:
         # A file goes when its newest row is old, so its rows must be of nearly one age.
         span = min(clock.DAY, limit // 10) if limit else clock.DAY
         for kind in sorted({each.kind for each in files}):
+            runs = replaceable if kind in self._model.app.extras else mergeable
             for damaged, stretch in groupby(archive.files_of(files, kind), self._is_damaged):
-                if not damaged and (run := next(mergeable(list(stretch), span), None)):
+                if not damaged and (run := next(runs(list(stretch), span), None)):
                     merged = await asyncio.to_thread(self._merge, run)
                     await control.append(Compacted([each.file.path for each in run], [merged]))
                     return
@@ -51,6 +52,8 @@ class Compactor:
                 self._damaged[each.file.path] = time.monotonic() + 600
                 raise
         rows, kind = tables.concat(parts).combine_chunks(), run[0].kind
+        if extra := self._model.app.extras.get(kind):
+            rows = archive.latest(rows, extra.key)
         ages = min(each.oldest for each in run), max(each.newest for each in run)
         file = archive.write(store, rows, kind)
         return ArchiveFile(file, kind, len(rows), run[0].start, run[-1].end, *ages)
@@ -58,7 +61,9 @@ class Compactor:
 
 def expired(files: Sequence[ArchiveFile], limit: int | None, now: int) -> list[ArchiveFile]:
     old = [
-        each for each in files if each.kind != archive.KEYS and limit and each.newest < now - limit
+        each
+        for each in files
+        if each.kind == archive.EVENTS and limit and each.newest < now - limit
     ]
     keys, newer = archive.files_of(files, archive.KEYS), 0
     for each in reversed(keys):
@@ -88,3 +93,10 @@ def mergeable(files: Sequence[ArchiveFile], span: int) -> Iterator[list[ArchiveF
             yield run
             return
         rows -= run.pop(0).rows
+
+
+def replaceable(files: Sequence[ArchiveFile], span: int) -> Iterator[list[ArchiveFile]]:
+    """As `mergeable`, for rows that replace each other: a catalogue that is sent every night."""
+    if len(files) > 1 and FULL // 10 <= files[0].rows <= sum(each.rows for each in files[1:]):
+        yield list(files[:_MOST_FILES])
+    yield from mergeable(files, span)

@@ -10,8 +10,7 @@ from gemsbok.service import ModelContext
 from gemsbok.settings import ModelSettings
 from gemsbok_schemas.records import ControlState, Retired
 
-GRACE = 600.0  # seconds for which a file outlives its last reference, for readers under way
-_FOLDERS = (*archive.FOLDERS.values(), generations.FOLDER, generations.CHECKPOINTS)
+_FOLDERS = (*archive.FOLDERS.values(), archive.EXTRAS, generations.FOLDER, generations.CHECKPOINTS)
 
 
 async def keep_snapshot(model: ModelContext) -> None:
@@ -55,8 +54,9 @@ def referenced(state: ControlState) -> set[str]:
 class Sweeper:
     """Call `step` between builds only: nothing refers to a build's files until it ends."""
 
-    def __init__(self, model: ModelContext, grace: float = GRACE) -> None:
-        self._model, self._grace = model, grace
+    def __init__(self, model: ModelContext, grace: float | None = None) -> None:
+        self._model = model
+        self._grace = model.settings.file_grace.total_seconds() if grace is None else grace
         self._orphans: dict[str, float] = {}  # and since when
         self._due = 0.0
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from gemsbok import archive, clock, generations
 from gemsbok.app import App
-from gemsbok.ledger import is_bulk
+from gemsbok.ledger import BULK, is_bulk
 from gemsbok.settings import ModelSettings
 from gemsbok_schemas.records import ControlState
 
@@ -14,20 +14,27 @@ _UPLOAD_QUIET = 5000
 _RETRY = 60_000
 
 
+def is_resting(state: ControlState, now: int) -> bool:
+    return state.failed is not None and now - state.failed.time < _RETRY
+
+
 def is_due(state: ControlState, settings: ModelSettings, app: App[Any], now: int) -> bool:
     files = archive.files_of(state.files)
     if not settings.auto_train or not files:
         return False
     if state.failed and state.failed.position > files[0].start:  # not just for want of events
-        return now - state.failed.time >= _RETRY
+        return not is_resting(state, now)
     latest = state.generations[-1] if state.generations else None
     new = [file for file in files if not latest or file.end > latest.position]
     rows = sum(file.rows for file in files)
     if latest:
+        extras = [f for f in state.files if f.kind in app.extras and f.end > latest.position]
+        if sum(f.rows for f in extras) > max(BULK, latest.events // 100):
+            return now - max(f.newest for f in extras) >= _UPLOAD_QUIET
         if not generations.is_as_asked(app, settings.selection, latest):
             return True
         if now - latest.time >= clock.millis(settings.train_interval):
-            return bool(new) or rows != latest.events
+            return bool(new or extras) or rows != latest.events
     if not new or (latest and rows < 2 * latest.events):
         return False
     # The first events, or as many again as the generation knows: build once they pause.

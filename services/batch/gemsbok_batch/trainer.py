@@ -5,15 +5,18 @@ import logging
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
-from gemsbok import clock, cluster
+from gemsbok import clock, cluster, generations
 from gemsbok.control import lineup
-from gemsbok.errors import GemsbokError, Unavailable
+from gemsbok.errors import Damaged, GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import cause_of
 from gemsbok_batch.build import build
 from gemsbok_batch.housekeeping import Sweeper
-from gemsbok_batch.schedule import is_due
+from gemsbok_batch.purge import Purge
+from gemsbok_batch.schedule import is_due, is_resting
 from gemsbok_schemas.records import Activation, Built, ControlState, Generation
 
 log = logging.getLogger("gemsbok")
@@ -23,6 +26,7 @@ _RAY_PATIENCE = 60
 class Trainer:
     def __init__(self, model: ModelContext) -> None:
         self._model, self._sweeper = model, Sweeper(model)
+        self._purge = Purge(model)
         self._thread = ThreadPoolExecutor(1)  # its own, so that archiving never waits for one
         self._attempted: asyncio.Task[Built] | None = None
         self.activity: str | None = None
@@ -36,36 +40,40 @@ class Trainer:
         await self._sweeper.step()
         if not model.settings.speed:
             await self._activate()
-        state = control.state
+        tainted, state = await self._purge.step(), control.state
         if state.commands:
-            wanted = state.commands[0].position <= state.position
+            wanted, tainted = state.commands[0].position <= state.position, None
+        elif tainted:
+            wanted = not is_resting(state, clock.now())
         else:
             wanted = is_due(state, model.settings, model.app, clock.now())
         if wanted:
-            self._attempted = asyncio.create_task(self._attempt(await control.sync()))
+            self._attempted = asyncio.create_task(self._attempt(await control.sync(), tainted))
         else:
             await control.changed.wait(1)
 
-    async def _attempt(self, state: ControlState) -> Built:
+    async def _attempt(self, state: ControlState, like: Generation | None) -> Built:
+        """Build as the settings say, or else again as `like` was built."""
         generation = failure = held = None
         self._say("training")
         try:
             await self._model.warm()
             loop = asyncio.get_running_loop()
-            generation, held = await loop.run_in_executor(self._thread, self._build, state)
+            generation, held = await loop.run_in_executor(self._thread, self._build, state, like)
         except Exception as error:
             failure = cause_of(error)[:2000]
             unforeseen = not isinstance(error, GemsbokError)
             log.warning("%s: the build failed: %s", self._model.name, failure, exc_info=unforeseen)
         finally:
             self._say(None)
-        return Built(generation, failure, state.position, state.resets, clock.now(), held)
+        replaces = like.number if like else None
+        return Built(generation, failure, state.position, state.resets, clock.now(), held, replaces)
 
     def _say(self, activity: str | None) -> None:
         self.activity = activity
         self._model.context.heartbeats.hurry()
 
-    def _build(self, state: ControlState) -> tuple[Generation, str | None]:
+    def _build(self, state: ControlState, like: Generation | None) -> tuple[Generation, str | None]:
         deadline = time.monotonic() + _RAY_PATIENCE
         while state.files:
             try:
@@ -75,8 +83,16 @@ class Trainer:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)
-        model = self._model
-        return build(model.app, model.settings.selection, model.store, state)
+        model, selection = self._model, self._model.settings.selection
+        if like:
+            with suppress(Damaged):  # it cannot serve, so the present settings take over
+                app, unjudged = (
+                    generations.trained_as(model.app, like),
+                    {"vary": {}, "threshold": None},
+                )
+                again, _ = build(app, selection.model_copy(update=unjudged), model.store, state)
+                return replace(again, asked=like.asked), None
+        return build(model.app, selection, model.store, state)
 
     async def _activate(self) -> None:
         """Without a speed layer, a generation goes into service as it is."""

@@ -19,6 +19,7 @@ _LINGER = 0.004
 
 @dataclass
 class _Waiting:
+    kind: str
     rows: pa.Table
     requests: list[Request]
     size: int
@@ -33,24 +34,31 @@ class Packer:
         self._queue: deque[_Waiting] = deque()
         self._wake = asyncio.Event()
 
-    async def write(self, rows: pa.Table, requests: list[Request], trace: Headers = ()) -> None:
+    async def write(
+        self,
+        rows: pa.Table,
+        requests: list[Request],
+        trace: Headers = (),
+        kind: str = archive.EVENTS,
+    ) -> None:
         """Return once Kafka has confirmed the rows. Only a single request may be large."""
         model = self.model
         model.bus.check()
         size = rows.get_total_buffer_size() + REQUEST_BYTES * len(requests)
         if size > INLINE:
-            record = await asyncio.to_thread(self._by_reference, rows, requests)
+            record = await asyncio.to_thread(self._by_reference, kind, rows, requests)
             await model.bus.append(model.events, record, headers=trace)
         else:
             done = asyncio.get_running_loop().create_future()
-            self._queue.append(_Waiting(rows, requests, size, trace, done))
+            self._queue.append(_Waiting(kind, rows, requests, size, trace, done))
             self._wake.set()
             await done
         self.written += len(rows)
 
-    def _by_reference(self, rows: pa.Table, requests: list[Request]) -> Events:
-        file = archive.write(self.model.store, _stamped(rows))
-        return Events(requests, file=file, urgent=len(self.model.app.urgent(rows)))
+    def _by_reference(self, kind: str, rows: pa.Table, requests: list[Request]) -> Events:
+        file = archive.write(self.model.store, _stamped(rows), kind)
+        urgent = self.model.app.urgent(rows) if kind == archive.EVENTS else rows
+        return Events(requests, file=file, urgent=len(urgent), kind=kind)
 
     async def run(self) -> None:
         """One record is under way at a time; what arrives meanwhile shares the next."""
@@ -65,8 +73,8 @@ class Packer:
                     await asyncio.sleep(_LINGER)
 
     def _next_group(self) -> list[_Waiting]:
-        group, room = [], INLINE
-        while self._queue and self._queue[0].size <= room:
+        group, room, kind = [], INLINE, self._queue[0].kind
+        while self._queue and self._queue[0].size <= room and self._queue[0].kind == kind:
             group.append(self._queue.popleft())
             room -= group[-1].size
         return group
@@ -75,7 +83,8 @@ class Packer:
         failure = None
         try:
             rows = _stamped(tables.concat([each.rows for each in group]).combine_chunks())
-            record = Events([r for each in group for r in each.requests], tables.to_bytes(rows))
+            requests = [request for each in group for request in each.requests]
+            record = Events(requests, tables.to_bytes(rows), kind=group[0].kind)
             trace = [header for each in group for header in each.trace][:MOST_TRACES]
             await self.model.bus.append(self.model.events, record, headers=trace)
         except Exception as error:

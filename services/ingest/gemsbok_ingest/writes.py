@@ -10,13 +10,14 @@ import orjson
 import pyarrow as pa
 import xxhash
 
+from gemsbok import tables
 from gemsbok.app import App
 from gemsbok.client import ARROW
 from gemsbok.control.fold import FILE_SOURCE
-from gemsbok.errors import BadInput, Damaged
+from gemsbok.errors import BadInput, Damaged, unknown
 from gemsbok.http.body import Body
 from gemsbok.http.endpoints import JSON, NO_CONTENT, Call, Endpoint, Response
-from gemsbok.routes import Write
+from gemsbok.routes import EVENTS, Write
 from gemsbok.service import ModelContext
 from gemsbok_ingest.packer import Packer
 from gemsbok_schemas.records import Request
@@ -54,7 +55,7 @@ async def _write(packer: Packer, write: Write, call: Call) -> Response:
     def parse(app: App[Any]) -> pa.Table:
         return write.parse(app, body.parts(), *call.arguments)
 
-    return await _accept(packer, call, parse, body.is_small())
+    return await _accept(packer, call, write.kind, parse, body.is_small())
 
 
 async def _rows(packer: Packer, call: Call) -> Response:
@@ -65,19 +66,25 @@ async def _rows(packer: Packer, call: Call) -> Response:
     if not re.fullmatch(r"[0-9]{1,15}", start):
         raise BadInput("start must be a whole number")
     source = _source_name(query["source"]) if "source" in query else None
+    kind, extras = query.get("kind", EVENTS), packer.model.app.extras
+    if not packer.model.app.takes(kind, None):
+        raise BadInput(unknown("kind", kind, [EVENTS, *extras]))
 
     def parse(app: App[Any]) -> pa.Table:
         try:
+            if kind in extras:
+                return tables.from_upload(body.data, extras[kind].schema)
             return app.from_upload(body.data)
         except Damaged as error:
             raise BadInput(f"the body is {error}") from error
 
-    return await _accept(packer, call, parse, False, source, int(start))
+    return await _accept(packer, call, kind, parse, False, source, int(start))
 
 
 async def _accept(
     packer: Packer,
     call: Call,
+    kind: str,
     parse: Callable[[App[Any]], pa.Table],
     small: bool,
     source: str | None = None,
@@ -85,12 +92,12 @@ async def _accept(
 ) -> Response:
     def checked(app: App[Any]) -> pa.Table:
         rows = parse(app)
-        app.check(rows)
+        (app.extras[kind] if kind in app.extras else app).check(rows)
         return rows
 
     rows = await packer.model.settled(checked, small)
     if len(rows):
-        await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace)
+        await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace, kind)
     return NO_CONTENT
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from gemsbok import archive, generations, tables
 from gemsbok.app import Model, Tables
 from gemsbok.bus import Record, Tail
 from gemsbok.control import lineup
+from gemsbok.erasure import Tombstones
 from gemsbok.errors import Damaged
 from gemsbok.ledger import BULK, Entry, Ledger, is_bulk
 from gemsbok.service import ModelContext
@@ -34,7 +35,7 @@ class Learner:
         avoid: list[range],
     ) -> None:
         self._context, self._avoid, self.state = context, avoid, state
-        self._ledger = Ledger(context.store, state, context.app.fits)
+        self._ledger = Ledger(context.store, state, context.app.takes)
         self.offset = state.position - state.base  # the next record for the ledger
         self.generation = generation.number if generation else None
         self.model: Model | None = None
@@ -54,22 +55,32 @@ class Learner:
 
     def replay_archive(self) -> None:
         """Learn what was archived after the generation or checkpoint; Kafka may have dropped it."""
-        files = [f for f in archive.files_of(self.state.files) if f.end > self.position]
+        store, start = self._context.store, self.position
+        # Tombstones come first: they are for the generation, and the events are read without them.
+        for kind, extra in self._context.app.extras.items():
+            own = archive.files_of(self.state.files, kind)
+            rows = archive.read_extra(store, own, extra.key, start) if self.model else None
+            if self.model and rows is not None:
+                self.model.learn_extra(kind, rows.drop_columns(archive.POSITION))
+        files = [f for f in archive.files_of(self.state.files) if f.end > start]
+        tombstones = Tombstones.of(store, self.state.files if files else [])
         waiting = sum(file.rows for file in files if not is_bulk(file))
         pending: list[pa.Table] = []
         for file in files:
             late = waiting > REPLAY and file.start >= self.built_until
             late = late or self._avoids(max(file.start, self.position), file.end)
-            pending += self._archived_rows(file, late)
+            pending += self._archived_rows(file, late, tombstones)
             waiting -= 0 if is_bulk(file) else file.rows
             if file is files[-1] or sum(map(len, pending)) >= _REPLAY_STEP:
                 self._learn(pending, file.end)
                 pending = []
         self.position = max(self.position, self.state.position)
 
-    def _archived_rows(self, file: ArchiveFile, late: bool) -> Iterator[pa.Table]:
+    def _archived_rows(
+        self, file: ArchiveFile, late: bool, tombstones: Tombstones
+    ) -> Iterator[pa.Table]:
         """As `take` would have it: of a backfill, which is one position, the urgent rows alone."""
-        rows = archive.read_placed(self._context.store, file)
+        rows = tombstones.spare(archive.read_placed(self._context.store, file))
         positions = rows[archive.POSITION].to_numpy()
         at = int(np.searchsorted(positions, self.position))
         rows = rows.drop_columns(archive.POSITION)
@@ -101,18 +112,28 @@ class Learner:
             async for records, following in lots:
                 await asyncio.to_thread(self.take, records, following, end)
 
-    def take(self, records: Sequence[Record], following: int, end: int) -> Tables | None:
-        """Learn the next records, up to the offset `following`, of a topic that ends at `end`."""
+    def take(self, records: Sequence[Record], following: int, end: int) -> list[tuple[Tables, int]]:
+        """Learn the next records, up to the offset `following`, of a topic that ends at `end`.
+
+        Returns the changes for each run of one kind, with the position that follows it.
+        """
         entries = [self._ledger.admit(record) for record in records]
         self.offset, position = following, self.state.base + following
         entries = [entry for entry in entries if entry.count and entry.position >= self.position]
         live = sum(entry.count for entry in entries if entry.count <= BULK)
         behind = live * (end - following) > BACKLOG * len(records)
-        if self.model is None:
-            entries = []
-        return self._learn(
-            [rows for entry in entries for rows in self._rows(entry, behind)], position
-        )
+        changed = []
+        for kind, group in groupby(entries if self.model else [], lambda entry: entry.kind):
+            run = list(group)
+            stop = position if run[-1] is entries[-1] else run[-1].position + 1
+            if kind == archive.EVENTS:
+                pieces = [rows for entry in run for rows in self._rows(entry, behind)]
+            else:
+                pieces = [entry.rows(self._context.store) for entry in run]
+            if changes := self._learn(pieces, stop, kind):
+                changed.append((changes, stop))
+        self.position = max(self.position, position)
+        return changed
 
     def _rows(self, entry: Entry, behind: bool) -> list[pa.Table]:
         context = self._context
@@ -134,12 +155,17 @@ class Learner:
             self.deferred += count
             self.deferred_until = max(self.deferred_until, until)
 
-    def _learn(self, pieces: list[pa.Table], position: int) -> Tables | None:
+    def _learn(
+        self, pieces: list[pa.Table], position: int, kind: str = archive.EVENTS
+    ) -> Tables | None:
         start, self.position = self.position, max(self.position, position)
         if self.model is None or not any(map(len, pieces)):
             return None
+        rows = tables.concat(pieces).combine_chunks()
+        if kind != archive.EVENTS:
+            return self.model.learn_extra(kind, rows)
         try:
-            return self.model.learn(tables.concat(pieces).combine_chunks())
+            return self.model.learn(rows)
         except Exception:
             self._avoid.append(range(start, position))
             raise

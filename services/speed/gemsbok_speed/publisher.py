@@ -46,8 +46,8 @@ class Publisher:
         )
         return cls(context, learner, await context.activate(activation))
 
-    async def publish(self, changes: Tables, sent: int, trace: Headers) -> None:
-        data, end = generations.encode_changes(changes), self.learner.position
+    async def publish(self, changes: Tables, end: int, sent: int, trace: Headers) -> None:
+        data = generations.encode_changes(changes)
         pieces = [data[at : at + MAX_PAYLOAD] for at in range(0, len(data), MAX_PAYLOAD)]
         claim = self._checkpoint.activation.claim
         updates = [

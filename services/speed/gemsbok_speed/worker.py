@@ -150,11 +150,11 @@ class Worker:
         model, publisher = self.model, self._current
         headers = (header for record in records for header in record.headers)
         with model.telemetry.follow("learn", headers, model.name) as trace:
-            changes = await asyncio.to_thread(
+            changed = await asyncio.to_thread(
                 publisher.learner.take, records, following, self.highwater
             )
-            if changes:
-                await publisher.publish(changes, records[0].timestamp, trace)
+            for changes, end in changed:
+                await publisher.publish(changes, end, records[0].timestamp, trace)
 
     async def _watch(self) -> None:
         """Return when the log that we were following is no longer the model's."""

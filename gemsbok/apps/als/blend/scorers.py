@@ -98,9 +98,7 @@ class Blended(Scorer):
 
     def every(self, exclude: Array, rules: Rules, size: int) -> Array:
         items, scores = self._head(Ask(None), exclude, rules)
-        rest = self._rest().every(exclude, NO_RULES, size)
-        with np.errstate(invalid="ignore"):
-            found = np.where(rest > -np.inf, _below(scores, rest), rest)
+        found = _below(scores, self._rest().every(exclude, NO_RULES, size))
         found[items[items < size]] = scores[items < size]
         return found
 
@@ -140,4 +138,4 @@ class Trending(Scorer):
         return items, trend.shares(scale, items)
 
     def every(self, exclude: Array, rules: Rules, size: int) -> Array:
-        return sized(self.blend.trend.shares(self.blend.scale, slice(size)), size, -np.inf)
+        return sized(self.blend.trend.shares(self.blend.scale, slice(size)), size, 0)
