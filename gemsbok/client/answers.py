@@ -16,17 +16,17 @@ T = TypeVar("T")
 
 class AnswerCalls(Calls):
     async def _each(
-        self, model: str | None, route: str, rows: Row | Rows, read: Callable[[Any], T]
+        self, model: str | None, route: str, rows: Row | Rows, read: Callable[[bytes], list[T]]
     ) -> T | list[T]:
         batch, answers = await batch_of(self._link, rows), []
         async for _, response in posted(self._link, self._link.path(model, route), batch):
-            answers += orjson.loads(response.content)
+            answers += read(response.content)
         if len(answers) != len(batch.rows):
             raise BadInput(
                 f"{len(batch.rows):,} rows got {len(answers):,} answers; "
                 "a line must not be blank, or hold several rows"
             )
-        return read(answers[0]) if is_one(rows) else list(map(read, answers))
+        return answers[0] if is_one(rows) else answers
 
     @row_call
     async def predict(self, rows: Row | Rows, *, model: str | None = None) -> Any:
@@ -34,14 +34,15 @@ class AnswerCalls(Calls):
         task = (await self._link.about(model)).get("task")
         if task is None:  # it may have had its first rows since
             task = (await self._link.about(model, fresh=True)).get("task")
-        return await self._each(model, "predict", rows, float if task == "regression" else str)
+        read = _numbers if task == "regression" else orjson.loads
+        return await self._each(model, "predict", rows, read)
 
     @row_call
     async def probabilities(
         self, rows: Row | Rows, *, model: str | None = None
     ) -> dict[str, float] | list[dict[str, float]]:
         """Each label's probability for a row, or a list of those for many."""
-        return await self._each(model, "classificationDistribution", rows, dict)
+        return await self._each(model, "classificationDistribution", rows, orjson.loads)
 
     @call
     async def importances(self, *, model: str | None = None) -> dict[str, float]:
@@ -52,14 +53,14 @@ class AnswerCalls(Calls):
     @row_call
     async def assign(self, rows: Row | Rows, *, model: str | None = None) -> int | list[int]:
         """The cluster that is nearest to a row, or a list for many."""
-        return await self._each(model, "assign", rows, int)
+        return await self._each(model, "assign", rows, _numbers)
 
     @row_call
     async def distance_to_nearest(
         self, rows: Row | Rows, *, model: str | None = None
     ) -> float | list[float]:
         """The distance from a row to the nearest centre, or a list for many."""
-        return await self._each(model, "distanceToNearest", rows, float)
+        return await self._each(model, "distanceToNearest", rows, orjson.loads)
 
     @call
     async def clusters(self, *, model: str | None = None) -> list[dict[str, Any]]:
@@ -107,6 +108,14 @@ class AnswerCalls(Calls):
         if len(answers) > 1:
             raise TooLarge("the rows need several requests, and only lists can be joined")
         return answers[0]
+
+
+def _numbers(content: bytes) -> Any:
+    """Oryx quotes them. Dropping the quotes first spares a string for each row."""
+    try:
+        return orjson.loads(content.replace(b'"', b""))
+    except orjson.JSONDecodeError:  # labels: the generation is from before the target changed
+        return orjson.loads(content)
 
 
 def _decoded(content: bytes) -> Any:
