@@ -50,6 +50,8 @@ def site(tmp_path_factory, kafka, ray_cluster):
         becomes(lambda: len(site.client.status()["services"]["serving"]), 2)
         site.client.train()
         yield site
+        site.http.close()  # or stopping waits for each idle TLS connection
+        site.client.close()
 
 
 def test_commands_in_the_folder_trust_a_certificate_that_names_another_host(site):
@@ -60,7 +62,8 @@ def test_commands_in_the_folder_trust_a_certificate_that_names_another_host(site
 
 def test_a_client_elsewhere_verifies_the_certificate_and_its_name(site, tmp_path, monkeypatch):
     def ask(url, **more):
-        return Client(url, directory=tmp_path, user="page", password=PASSWORD, **more).model()
+        with Client(url, directory=tmp_path, user="page", password=PASSWORD, **more) as client:
+            return client.model()
 
     with pytest.raises(BadSettings, match=r"self.signed.*GEMSBOK_CA"):
         ask(site.named)
@@ -133,8 +136,9 @@ def test_no_other_page_can_use_a_password_that_the_browser_remembers(site, origi
     assert response.status_code == 403
 
 
-def test_a_read_only_copy_answers_and_builds_and_changes_no_data(site):
+def test_a_read_only_copy_answers_and_builds_and_changes_no_data(site, request):
     client = Client(site.read_only, directory=site.settings.dir)
+    request.addfinalizer(client.close)
     for write in (
         lambda: client.prefer("u0", "g1-0"),
         lambda: client.forget("u0", "g0-1"),
