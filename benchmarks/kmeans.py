@@ -1,7 +1,7 @@
 """Clustering beside Spark MLlib and scikit-learn: training at equal quality, and POST /assign.
 
 Ours is timed through `client.train`, from the archive to a generation that serves. scikit-learn
-reads Parquet, encodes and fits. Spark only fits, on vectors that are already encoded and cached.
+reads Parquet, encodes and fits. Spark only fits, on vectors that are already encoded in memory.
 All run warm, with their default starts and stopping rules. One function gives every SSE, from the
 centres alone.
 """
@@ -67,7 +67,9 @@ def run(data, chosen=None):
                 yield assigned(name, frame, pipeline, f"{deployment.url}/models/{model}")
     if against_spark := [case for case in chosen if case[-1] == SPARK]:
         with tabular.spark() as session:
-            with_spark(session, blobs(100_000, 10, 30).to_numpy(), 10)  # to warm the JVM
+            dense = blobs(50_000, 30, 30).to_numpy()
+            for matrix in (dense, dense * (dense > 8)):  # to warm the JVM, on sparse vectors too
+                with_spark(session, matrix, 10)
             for name, frame, k, peer in against_spark:
                 encoder = encoder_for(frame)
                 theirs, centres = with_spark(session, encoder.fit_transform(frame), k)
@@ -112,12 +114,11 @@ def with_spark(session, matrix, k):
 
     with tabular.in_spark(session, pd.DataFrame(matrix).add_prefix("x")) as rows:
         assembler = VectorAssembler(inputCols=rows.columns, outputCol="features")
-        vectors = assembler.transform(rows).select("features").cache()
-        vectors.count()
+        # Not `cache`: Spark would then keep no copy of its own, and decode each row in every step.
+        vectors = assembler.transform(rows).select("features").localCheckpoint()
         began = time.perf_counter()
         fitted = KMeans(k=k, seed=0).fit(vectors)
         seconds = time.perf_counter() - began
-        vectors.unpersist()
     return seconds, np.array(fitted.clusterCenters())
 
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from gemsbok.app import Array, History, Trained
 from gemsbok.apps.kmeans import search
@@ -22,6 +21,7 @@ from gemsbok.table.features import Features
 
 _ONE_TASK = 100_000  # rows
 _SAMPLE, _SAMPLE_PER_CENTRE = (6000, 20_000), 120  # an eighth of the rows, within these bounds
+_OF_A_BLOCK = 100  # the least that is drawn, since a small block may hold a whole new cluster
 _MOMENTUM = 0.7
 _SURPRISE = 1.03  # of the cost of all rows over the sample's, beyond chance and overfitting
 
@@ -38,7 +38,7 @@ class _Tally(NamedTuple):
 
 
 def train(features: Features, history: History, settings: KMeansSettings) -> Trained:
-    blocks = features.read(history).map(_vectors, features)
+    blocks = features.read(history).map(features.vectors)
     wanted = max(int(np.clip(history.rows // 8, *_SAMPLE)), _SAMPLE_PER_CENTRE * settings.k)
     if history.rows <= max(_ONE_TASK, wanted):
         first, *rest = (blocks.only([number]) for number in range(len(blocks)))
@@ -51,10 +51,6 @@ def train(features: Features, history: History, settings: KMeansSettings) -> Tra
     order = np.argsort(centres @ np.arange(1, space.width + 1) ** -0.5, kind="stable")
     own = {"centres": centres[order], "sizes": sizes[order].astype(np.int64)}
     return {**features.arrays(), **own, "scaling": space.scaling}
-
-
-def _vectors(rows: pa.Table, features: Features) -> list[Array]:
-    return features.vectors(rows)
 
 
 def _alone(
@@ -119,7 +115,7 @@ def _draw(
 ) -> _Sample:
     labels, costs = space.nearest(block, centres)
     random = np.random.default_rng([seed, number])
-    which, weights = search.sample(labels, costs, share * len(costs), random)
+    which, weights = search.sample(labels, costs, max(_OF_A_BLOCK, share * len(costs)), random)
     return _Sample(np.array([vector[which] for vector in block]), weights)
 
 
