@@ -181,10 +181,11 @@ def with_spark(session, case, depth):
 
 def over_http(case, pipeline, deployment, one_row):
     """The peer uses every core for many rows, and one for each single row, which is quicker."""
-    ours, columns = f"{deployment.url}/models/{case.model}", list(case.test)
+    ours = f"{deployment.url}/models/{case.model}"
+    served = pipeline, list(case.test), "predict", tabular.categories(case.test)
     body = tabular.as_csv(tabular.enlarged(case.test, POSTED))
     seconds, answers = tabular.posted(f"{ours}/predict", body)
-    with tabular.behind_fastapi(pipeline, columns, "predict") as url:
+    with tabular.behind_fastapi(*served) as url:
         theirs, their_answers = tabular.posted(f"{url}/predict", body)
     assert len(answers) == len(their_answers) == POSTED
     name, peer = f"{case.name}, POST /predict, {POSTED:,} rows", f"{SKLEARN} behind FastAPI"
@@ -198,6 +199,6 @@ def over_http(case, pipeline, deployment, one_row):
         )
         rate, _ = wrk(f"{ours}/predict", script)
         pipeline[-1].n_jobs = 1
-        with tabular.behind_fastapi(pipeline, columns, "predict") as url:
+        with tabular.behind_fastapi(*served) as url:
             theirs, _ = wrk(f"{url}/predict", script)
         yield gain(f"{case.name}, /predict, one row", peer, rate, theirs, "requests/s", 20)

@@ -124,17 +124,18 @@ def in_spark(session, frame):
             rows.unpersist()
 
 
-def behind_fastapi(pipeline, columns, route):
+def behind_fastapi(pipeline, columns, route, texts=()):
     """Serve a fitted scikit-learn pipeline, which takes a DataFrame, from another process.
 
-    Yields the URL. `GET /route/{row}` and `POST /route` take CSV with these `columns`.
+    Yields the URL. `GET /route/{row}` and `POST /route` take CSV with these `columns`, of which
+    `texts` are read as text even if they are empty.
     """
-    return served(_Peer(pipeline, columns, route))
+    return served(_Peer(pipeline, columns, route, dict.fromkeys(texts, str)))
 
 
 class _Peer:
-    def __init__(self, pipeline, columns, route):
-        self.pipeline, self.columns, self.route = pipeline, columns, route
+    def __init__(self, pipeline, columns, route, types):
+        self.pipeline, self.columns, self.route, self.types = pipeline, columns, route, types
 
     def __call__(self):
         from fastapi import FastAPI, Request
@@ -155,5 +156,5 @@ class _Peer:
         return app
 
     def answers(self, body):
-        rows = pd.read_csv(io.BytesIO(body), names=self.columns)
+        rows = pd.read_csv(io.BytesIO(body), names=self.columns, dtype=self.types)
         return "\n".join(map(str, self.pipeline.predict(rows).tolist())) + "\n"
