@@ -91,7 +91,7 @@ async def _run(
         with suppress(Unavailable):
             await context.heartbeats.send(stopping=True)
 
-    await race(work(), context.bus.run(), *(m.control.run() for m in context.models.values()))
+    await race(work(), context.bus.run(), *(m.run() for m in context.models.values()))
     context.telemetry.flush()
 
 

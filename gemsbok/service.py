@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from filelock import FileLock
 
-from gemsbok import clock
+from gemsbok import clock, generations
 from gemsbok.app import App, Unsettled
 from gemsbok.bus import Bus, Record
 from gemsbok.catalog import create_app
@@ -18,6 +18,7 @@ from gemsbok.heartbeats import Heartbeats
 from gemsbok.http.endpoints import Endpoint
 from gemsbok.settings import Settings
 from gemsbok.store import Store
+from gemsbok.tasks import race
 from gemsbok.telemetry import Telemetry
 from gemsbok_schemas import topics
 from gemsbok_schemas.records import Activation, Checkpoint, Command, DeadLetter, Inferred, Progress
@@ -81,6 +82,18 @@ class ModelContext:
                 return read(app) if small else await asyncio.to_thread(read, app)
             except Unsettled as first:
                 await self.control.append(Inferred(first.proposal, resets))
+
+    async def run(self) -> None:
+        await race(self.control.run(), self._drop_old_copies())
+
+    async def _drop_old_copies(self) -> None:
+        """This machine's copies of a remote store's generations go when those do."""
+        kept = None
+        while True:
+            await self.control.changed.wait()
+            if (state := self.control.state).generations != kept:
+                kept = state.generations
+                generations.drop_old_copies(self.store, state)
 
     async def warm(self) -> None:
         """Load the app's compiled code. Of processes that start together, one compiles it."""

@@ -86,11 +86,9 @@ class Trainer:
         model, selection = self._model, self._model.settings.selection
         if like:
             with suppress(Damaged):  # it cannot serve, so the present settings take over
-                app, unjudged = (
-                    generations.trained_as(model.app, like),
-                    {"vary": {}, "threshold": None},
-                )
-                again, _ = build(app, selection.model_copy(update=unjudged), model.store, state)
+                app = generations.trained_as(model.app, like)
+                unjudged = selection.model_copy(update={"vary": {}, "threshold": None})
+                again, _ = build(app, unjudged, model.store, state)
                 return replace(again, asked=like.asked), None
         return build(model.app, selection, model.store, state)
 

@@ -92,7 +92,7 @@ async def _accept(
 ) -> Response:
     def checked(app: App[Any]) -> pa.Table:
         rows = parse(app)
-        (app.extras[kind] if kind in app.extras else app).check(rows)
+        app.extras.get(kind, app).check(rows)
         return rows
 
     rows = await packer.model.settled(checked, small)

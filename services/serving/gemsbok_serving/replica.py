@@ -150,7 +150,6 @@ class Replica:
             state, shown = control.state, self._view
             if (coming := lineup.wanted(state)) and coming.number not in self._mapped:
                 self._map(coming)
-                generations.drop_old_copies(self.context.store, state)
             if shown.model and not state.generations:  # reset, which does not wait for speed
                 shown.model = shown.generation = None
                 self.context.context.heartbeats.hurry()

@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import aclosing
 
-from gemsbok import generations
 from gemsbok.bus import Record
 from gemsbok.control import lineup
 from gemsbok.errors import Damaged
@@ -98,7 +97,6 @@ class Worker:
             self._publisher = await Publisher.claim(self.model, learner)
         self._trouble.clear()
         self.model.context.heartbeats.hurry()
-        generations.drop_old_copies(self.model.store, learner.state)
 
     async def _prepare(self) -> Learner | None:
         """A learner on the best generation that loads, unless that one is in service."""
