@@ -55,7 +55,8 @@ def from_bytes(data: bytes | pa.Buffer) -> pa.Table:
 def from_upload(data: pa.Buffer, *schemas: pa.Schema) -> pa.Table:
     """As `from_bytes`, for a stranger's stream: a few bytes cannot make a huge table.
 
-    It must have one of the `schemas`. Without any, all columns of numbers, booleans, times, strings or categories do.
+    It must have one of the `schemas`. Without any, columns of numbers, booleans, times, strings
+    or categories will do.
     """
     try:
         first, *batches = pa.ipc.MessageReader.open_stream(data)

@@ -108,7 +108,7 @@ class EventFile:
         self._columns = choose(table, options.columns, options.decimal)
         roles = self._columns.roles
         optional = ("user", "basket") if "basket" in roles else ()
-        self._ids = {
+        self._ids: dict[str, Ids] = {
             role: Ids(table, roles[role], f"{role} id", options.keep_na, role in optional)
             for role in ("user", "item", "basket")
             if role in roles

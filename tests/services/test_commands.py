@@ -37,7 +37,7 @@ def test_ingest_train_status_tail_and_reset(site):
     assert (model.status()["archived"], model.get("recommend", "u2")) == (0, 503)
     site.command("ingest", file, *named)
     assert model.train()["events"] == 200
-    assert model.get("recommend", "piped") == 404
+    assert model.known("piped") == set()
 
 
 def test_mistakes_name_their_fix(site):

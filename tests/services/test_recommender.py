@@ -17,9 +17,9 @@ def test_each_user_is_recommended_the_one_item_missing_from_their_group(shop):
 
 
 def test_a_new_user_gets_recommendations_without_a_build(shop):
-    assert shop.get("recommend", "newcomer") == 404
+    assert shop.get("recommend", "newcomer")[0]["trending"]
     shop.post("events", json=[{"user": "newcomer", "item": f"g2-{n}"} for n in range(3)])
-    eventually(lambda: shop.get("recommend", "newcomer") != 404)
+    eventually(lambda: "trending" not in shop.get("recommend", "newcomer")[0])
     assert set(shop.ids("recommend", "newcomer", howMany=3)) == {"g2-3", "g2-4", "g2-5"}
     anonymous = shop.get("recommendToAnonymous", "g2-0", "g2-1", "g2-2")
     assert shop.get("recommend", "newcomer") == anonymous
@@ -32,7 +32,7 @@ def test_a_delete_forgets_the_item_and_the_last_one_the_user(shop):
     becomes(lambda: shop.known("fickle"), {"g1-0"})
     assert shop.ids("recommend", "fickle", howMany=1)[0].startswith("g1-")
     shop.post("ingest", "fickle,g1-0,\n")
-    becomes(lambda: shop.get("recommend", "fickle"), 404)
+    eventually(lambda: "trending" in shop.get("recommend", "fickle")[0])
 
 
 def test_a_new_item_is_recommended_to_users_like_its_own(shop):
@@ -101,7 +101,7 @@ def test_a_backfill_waits_for_a_build_but_its_deletes_and_later_events_do_not(si
     model.post("pref/live/g1-1")
     becomes(lambda: model.known("live"), {"g1-1"})
     assert "g0-1" not in model.known("u0")
-    assert model.get("recommend", "b0") == 404
+    assert model.known("b0") == set()
     becomes(lambda: model.status()["deferred"], count)
     assert model.train()["events"] == 200 + count + 1
     assert model.known("b0") == {"g0-0", "g0-2", "g0-4"}

@@ -94,7 +94,8 @@ class _Plain:
         own = np.unique(self._contexts[own[(own < self._revealed) & self._liked[own]]])
         known = self._stage.items, self._liked[: self._revealed]
         shared: Array = _count(*self._by_context, own, *known, len(self.counts))
-        return shared + self.counts / (1 + self.counts.max())
+        shared += self.counts / (1 + self.counts.max())
+        return shared
 
 
 @typed(reads("int64"), reads("int32"), reads("int32"), reads("int32"), reads("boolean"), "int64")
@@ -153,7 +154,7 @@ class Trial:
 
     def _ask(self, route: Callable[..., Iterable[Any]], page: type[TopPage], text: str) -> Array:
         with suppress(UnknownId):
-            rows = route(self.model, Ask(page(howMany=self._stage.plan.how_many)), text)
+            rows = route(self.model, Ask(page(howMany=self._stage.plan.how_many, offset=0)), text)
             return np.array([self._stage.item_ids.find(row[0]) for row in rows], np.int32)
         return NOTHING
 

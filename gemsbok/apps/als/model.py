@@ -114,14 +114,7 @@ class AlsModel(Model):
             ],
             ["user", "item", "strength", "time", "delete"],
         )
-        users, items = map(np.unique, self._record(events))
-        met = self._solve(self.users, users, self.items)
-        # New items are placed by their users, including one who has only now got a vector.
-        items = np.union1d(items[items >= self.items.ids.stored], met)
-        if len(items):
-            waiting = self._solve(self.items, items, self.users)
-            self._solve(self.users, waiting, self.items)
-            users = np.union1d(users, waiting)
+        users, items = self.place(*self._record(events))
         changes = {"events": events, "users": self.users.table(users)}
         return changes | {"items": self.items.table(items)} if len(items) else changes
 
@@ -145,20 +138,40 @@ class AlsModel(Model):
         return {"events": pa.table(events)} | moved
 
     def _record(self, events: pa.Table) -> tuple[Array, Array]:
+        users, items = self.number(events["user"], events["item"])
+        self.extend(users, items, *history.strengths_and_times(events, {}))  # weighted already
+        return users, items
+
+    # Learning has three steps. Validation takes them apart, to solve only whom it asks about.
+
+    def number(self, users: pa.ChunkedArray, items: pa.ChunkedArray) -> tuple[Array, Array]:
         before = len(self.items.ids)
-        users, items = self.users.ids.add(events["user"]), self.items.ids.add(events["item"])
-        if self.blend:
-            self.blend.make_room(len(self.items.ids))
-        # The index takes live row n for new item n, so each gets its row at once and in order.
-        added = np.arange(before, len(self.items.ids), dtype=np.int32)
-        nothing = np.zeros((len(added), self.settings.rank), np.float32)
-        self.items.vectors.set(added, nothing, np.zeros(len(added), bool))
-        strengths, times = history.strengths_and_times(events, {})  # they are weighted already
+        numbers = self.users.ids.add(users), self.items.ids.add(items)
+        if len(added := np.arange(before, len(self.items.ids), dtype=np.int32)):
+            if self.blend:
+                self.blend.make_room(len(self.items.ids))
+            # The index takes live row n for new item n, so each gets its row at once and in order.
+            nothing = np.zeros((len(added), self.settings.rank), np.float32)
+            self.items.vectors.set(added, nothing, np.zeros(len(added), bool))
+        return numbers
+
+    def extend(self, users: Array, items: Array, strengths: Array, times: Array) -> None:
         self.users.journal.append(users, items, strengths, times)
         if self.blend:
             self.blend.add(self.users.journal, self.users.journal.size - len(users))
         if (new := items >= self.items.ids.stored).any():
             self.items.journal.append(items[new], users[new], strengths[new], times[new])
+
+    def place(self, users: Array, items: Array) -> tuple[Array, Array]:
+        """Solve what events with these have changed. Returns the users and items that moved."""
+        users = np.unique(users)
+        met = self._solve(self.users, users, self.items)
+        # New items are placed by their users, including one who has only now got a vector.
+        items = np.union1d(items[items >= self.items.ids.stored], met)
+        if len(items):
+            waiting = self._solve(self.items, items, self.users)
+            self._solve(self.users, waiting, self.items)
+            users = np.union1d(users, waiting)
         return users, items
 
     def _solve(self, side: Side, numbers: Array, other: Side) -> Array:
@@ -220,7 +233,8 @@ class AlsModel(Model):
     def yardstick(self) -> Array:
         """Some of the generation's items, across the range of popularity."""
         order = np.argsort(-self.counts.stored["items"], kind="stable").astype(np.int32)
-        return order[np.unique(np.geomspace(1, len(order), _YARDSTICK).round().astype(int)) - 1]
+        places = np.unique(np.geomspace(1, len(order), _YARDSTICK).round().astype(int))
+        return order.take(places - 1)
 
     def known(self, user: int) -> Array:
         """The items that a user knows, perhaps with repeats."""

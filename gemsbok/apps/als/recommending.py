@@ -91,7 +91,7 @@ def recommend_to_many(model: "AlsModel", ask: Ask, users: list[str]) -> Rows:
     ask.slow_if(len(users) > FEW_IDS)
     found = {user: _user(model, ask, user, SHORT_HISTORY // len(users)) for user in set(users)}
     vectors = [vector for user in users if (vector := found[user][1]) is not None]
-    mean = np.mean(vectors, axis=0, dtype=np.float64).astype(np.float32) if vectors else None
+    mean = np.array(vectors, np.float64).mean(axis=0).astype(np.float32) if vectors else None
     past = model.merged([found[user][0] for user in sorted(found)])
     about: About = "recommendToMany", users, []
     return _page(model.scorer(past, mean), ask, about, _excluded(model, ask, past), past)

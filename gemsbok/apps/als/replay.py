@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from gemsbok.app import Array, History
 from gemsbok.apps.als import history
-from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.dataflow import Flow
 from gemsbok.ids import Ids
 
@@ -56,12 +55,6 @@ class Replay:
         _, first, pair = np.unique(keys, return_index=True, return_inverse=True)
         found: Array = first[pair]
         return found
-
-    def texts(self, first: int, settings: AlsSettings) -> tuple[list[str], list[str], Array]:
-        """From a turn on: each row's user or visit, its item, and whether it is a liking."""
-        rows = self.rows[self.starts[first] :]
-        liked = history.strengths_and_times(rows, settings.weights)[0] > 0
-        return history.visitors(rows).to_pylist(), rows["item"].to_pylist(), liked
 
     def before(self, turn: int) -> History:
         """What a build would have seen."""

@@ -1,1 +1,1 @@
-"""The default ranking: a few cheap signals propose items, and a small fitted network orders them."""
+"""The default ranking: cheap signals propose items, and a small fitted network orders them."""

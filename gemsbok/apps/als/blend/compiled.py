@@ -1,5 +1,7 @@
 """Small parts that the blend's kernels share."""
 
+from typing import Any
+
 import numpy as np
 
 from gemsbok.app import Array
@@ -10,7 +12,7 @@ _ONE, _PER_BIT = np.float32(1), np.float32(np.log(2) / 2**23)
 
 
 @kernel()
-def rough_log1p(value: float) -> np.float32:
+def rough_log1p(value: Any) -> Any:
     """Within 0.06 of ln(1 + value), read off the float's bits."""
     return np.float32(np.float32(_ONE + np.float32(value)).view(np.int32) - (127 << 23)) * _PER_BIT
 
@@ -23,7 +25,7 @@ def set_of(items: Array, room: int) -> Array:
         size *= 2
     table = np.zeros(size, np.int32)
     for item in items:
-        table[slot_of(table, np.int64(item))] = item + 1
+        table[slot_of(table, item)] = item + 1
     return table
 
 
@@ -33,7 +35,7 @@ def places_of(items: Array) -> tuple[Array, Array]:
     table = set_of(items, 7 * len(items))  # most look-ups miss, and should do so at once
     place = np.empty(len(table), np.int32)
     for at, item in enumerate(items):
-        place[slot_of(table, np.int64(item))] = at
+        place[slot_of(table, item)] = at
     return table, place
 
 

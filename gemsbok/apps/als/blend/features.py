@@ -63,7 +63,7 @@ def favourites(items: Array, strengths: Array, times: Array, mask: Array, count:
     totals, weight = np.zeros(len(table), np.float32), 1.0
     for event in range(len(items) - 1, -1, -1):
         if strengths[event] > 0 and eligible(mask, items[event]):
-            slot = slot_of(table, np.int64(items[event]))
+            slot = slot_of(table, items[event])
             table[slot] = items[event] + 1
             totals[slot] += 1 + weight
         weight = max(weight * _OWN_PACE, 1e-6)
@@ -81,7 +81,7 @@ def gather(proposed: Array, leaders: Array, wanted: Array, exclude: Array, mask:
     for source in range(-1, len(leaders)):
         left = wanted[source] if source >= 0 else len(proposed)
         for at in range(leaders.shape[1] if source >= 0 else len(proposed)):
-            item = np.int64(leaders[source, at] if source >= 0 else proposed[at])
+            item = leaders[source, at] if source >= 0 else proposed[at]
             if item < 0 or not left:
                 break
             if eligible(mask, item) and not barred[slot_of(barred, item)]:
@@ -134,7 +134,7 @@ def _of_repeats(
 ) -> None:  # fmt: skip
     (table, place), weight = places_of(candidates), 1.0
     for event in range(len(items) - 1, -1, -1):
-        slot = slot_of(table, np.int64(items[event]))
+        slot = slot_of(table, items[event])
         if table[slot] and strengths[event] > 0:
             at = place[slot]
             if not features[at, OWN]:
@@ -171,9 +171,9 @@ def describe(
     _of_user(times, now, user)
     stage, new = 0.0, len(traits) - 1
     for at, share in enumerate(shares):
-        scale = np.float32(share / _length(vectors, at))
+        weight = np.float32(share / _length(vectors, at))
         for j in range(len(lately)):
-            lately[j] += scale * vectors[at, j]
+            lately[j] += weight * vectors[at, j]
         user[USUAL_POPULARITY] += share * _trend(levels[both[at], 0] + shifts[0])
         stage += share * traits[min(both[at], new), 0]
     user[FOCUS] = _length(lately.reshape(1, -1), 0)

@@ -34,6 +34,7 @@ _SAMPLE, _WINDOW = 600_000, 3_000_000  # events to validate on, and to build the
 _HELD_OUT, _MOST_EVENTS, _MOST_TURNS = 0.2, 60_000, 12_000
 _ASKS, _RELATED_ASKS, _LEAST_ASKS = 3000, 1200, 100
 _STEPS = 500
+_PLACINGS = 100  # how often new items get vectors during the replay
 _REPEATS = 0.1  # the share of events from which repeats are worth a try
 _ORDERLESS = np.isin(
     np.arange(features.WIDTH), [features.ONE, features.LENGTH, features.TASTE, features.TRENDS]
@@ -181,7 +182,11 @@ def _lessons(
     """Those for users and for related items, and how many turns were asked."""
     turns = np.random.default_rng(0).permutation(np.arange(first, replay.turns))[:_ASKS]
     with_related = set(turns[:_RELATED_ASKS].tolist())
-    users, items, liked = replay.texts(first, model.settings)
+    later, cut = replay.rows[replay.starts[first] :], replay.starts[first]
+    # A number alone tells a model nothing: an item is no candidate until its first event.
+    users, items = model.number(later["user"], later["item"])
+    strengths, times = history.strengths_and_times(later, {})
+    placed = 0
     lessons: list[Lesson] = []
     related: list[Lesson] = []
 
@@ -192,17 +197,25 @@ def _lessons(
             if counts.any():
                 book.append(Lesson(scorer.profile.describe(candidates, scorer.repeats), counts))
 
-    for turn in replay.ask(first, turns, lambda span: model.learn(replay.rows[span])):
-        rows = range(*(replay.starts[turn : turn + 2] - replay.starts[first]))
-        taken = np.array([model.items.ids.find(items[row]) for row in rows if liked[row]], np.int32)
-        if not len(taken := taken[taken >= 0]):
+    def reveal(span: slice) -> None:
+        nonlocal placed
+        start, stop = span.start - cut, span.stop - cut
+        model.extend(*(column[start:stop] for column in (users, items, strengths, times)))
+        if stop - placed > len(later) // _PLACINGS:
+            own = placed + np.flatnonzero(items[placed:stop] >= model.items.ids.stored)
+            placed = stop
+            if len(own):
+                model.place(users[own], items[own])
+
+    for turn in replay.ask(first, turns, reveal):
+        start, stop = replay.starts[turn : turn + 2] - cut
+        if not len(taken := items[start:stop][strengths[start:stop] > 0]):
             continue
-        previous = None
-        if (user := model.users.ids.find(users[rows[0]])) >= 0:
-            past = model.past(user)
-            scorer = model.scorer(past, model.users.vectors.one(user))
+        past = model.past(users[start])
+        if len(past.others):
+            scorer = model.scorer(past, model.taste(past))
             note(lessons, scorer, NOTHING if repeats else past.others, taken)
-            previous = past.others[-1] if len(past.others) else None
+        previous = past.others[-1] if len(past.others) else None
         if turn in with_related and (pair := related_pair(taken, previous, turn)):
             note(related, model.related(pair[0]), np.array(pair[:1], np.int32), pair[1])
     return lessons, related, len(turns)

@@ -6,6 +6,7 @@ links; later ones go into a table of fixed size, so memory stays linear in the c
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def _strength(weights: Array, link: int) -> float:
 
 
 @kernel(inline="always", error_model="numpy")
-def _link(steps: int, milliseconds: int) -> tuple[float, float]:
+def _link(steps: int, milliseconds: int) -> tuple[Any, Any]:
     """The weights of "the second came after the first", and of the reverse."""
     if milliseconds == 0:  # a basket has no order
         weight = np.float32(0.5) * max(_BY_STEP[steps - 1], np.float32(0.4))
@@ -215,7 +216,7 @@ def propose(
     for at in range(len(starts) - 1):
         share = shares[0, at] + shares[1, at]
         for link in range(np.uint64(starts[at]), np.uint64(starts[at + 1])):
-            other = np.int64(others[link])
+            other = others[link]
             if eligible(mask, other):
                 slot = slot_of(table, other)
                 if not table[slot]:
@@ -236,7 +237,7 @@ def describe(starts: Array, others: Array, weights: Array, shares: Array, items:
     sums = np.zeros((len(items), COLUMNS), np.float32)
     for at in range(len(starts) - 1):
         for link in range(np.uint64(starts[at]), np.uint64(starts[at + 1])):
-            slot = slot_of(table, np.int64(others[link]))
+            slot = slot_of(table, others[link])
             if table[slot]:
                 # Through the log, several items that each point a little count more than one.
                 either = rough_log1p(100 * (weights[link, 0] + weights[link, 1])) / 100
@@ -256,7 +257,7 @@ class Graph:
     """One thread may add while others read."""
 
     def __init__(self, arrays: Arrays) -> None:
-        self._stored = tuple(arrays[f"graph.{name}"] for name in ("starts", "others", "weights"))
+        self._stored = arrays["graph.starts"], arrays["graph.others"], arrays["graph.weights"]
         self._counts = arrays["graph.counts"].copy()
         self._rows = np.zeros(len(self._counts), np.int32)  # 0 for an item that has none
         self._others = np.zeros((_LIVE_ROWS + 1, _LIVE_LINKS), np.int32)  # each plus one
@@ -271,7 +272,8 @@ class Graph:
         live = self._rows, self._others, self._weights, self._owners, self._counts
         for at in range(start, journal.size, _LOT):
             stop = min(at + _LOT, journal.size)
-            _extend(*live, *journal.entries(at, stop)[1:], *journal.preceding(at, stop, _STEPS))
+            _, items, strengths, times = journal.entries(at, stop)
+            _extend(*live, items, strengths, times, *journal.preceding(at, stop, _STEPS))
 
     def links(self, items: Array) -> tuple[Array, Array, Array]:
         """Where each item's links start, their others, and their weights."""

@@ -118,7 +118,8 @@ class Trending(Scorer):
     fallback = "trending"
 
     def merits(self, items: Array) -> Array:
-        return self.blend.trend.levels[items, self.blend.scale]
+        found: Array = self.blend.trend.levels[items, self.blend.scale]
+        return found
 
     def best(self, ask: Ask, count: int, exclude: Array, rules: Rules) -> Ranked | None:
         if rules.boosts is not None:

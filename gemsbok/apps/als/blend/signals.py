@@ -1,4 +1,4 @@
-"""All that the blend knows besides the factors: built from the latest events, and moved by new ones."""
+"""What the blend knows besides the factors: built from the latest events, moved by new ones."""
 
 from typing import TYPE_CHECKING
 
