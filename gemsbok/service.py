@@ -59,7 +59,6 @@ class ModelContext:
             )
         )
         self._repair_asked = 0
-        self.input_group = context.settings.kafka_name(name, "ingest")
         self.control = Control(
             self.bus, self.store, self.control_topic, self.events, self._app.record
         )
