@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import cost, note, tabular
-from benchmarks.deployment import deployed, timed
+from benchmarks.deployment import deployed, timed, wait_for_archive
 
 MILLION, ASSIGNED = 1_000_000, 100_000
 EQUAL = 0.99  # of their SSE over ours
@@ -56,7 +56,8 @@ def run(data, chosen=None):
         client = deployment.client()
         for name, frame, k, peer in chosen:
             if (model := _model(name, k)) not in ours:
-                tabular.load(client, model, frame)
+                client.send(frame, model=model)
+                wait_for_archive(client, model, len(frame))
                 client.train(model)
                 seconds = statistics.median(timed(client.train, model) for _ in range(3))
                 ours[model] = seconds, client.clusters(model=model)
