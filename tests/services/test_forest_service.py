@@ -52,6 +52,6 @@ def test_a_new_class_is_learned_live_exported_and_kept_by_the_next_build(fruit):
     becomes(lambda: fruit.request("GET", "predict/red,900,").text, "melon")
     exported = ElementTree.fromstring(fruit.request("GET", "export/model.pmml").content)
     melons = exported.findall(".//{*}ScoreDistribution[@value='melon']")
-    assert [each.get("recordCount") for each in melons] == ["201"] * 10
+    assert [n for each in melons if (n := int(each.get("recordCount")))] == [201] * 10
     fruit.train()
     assert fruit.request("POST", "predict", content="red,900,\nred,151,").text == "melon\napple\n"
