@@ -9,7 +9,6 @@ from gemsbok.apps.forest.queries import QUERIES
 from gemsbok.apps.forest.settings import ForestSettings
 from gemsbok.clock import Clock
 from gemsbok.table.app import TableApp, table_writes
-from gemsbok.table.features import Features
 
 if TYPE_CHECKING:
     from gemsbok.apps.forest.model import ForestModel
@@ -31,6 +30,7 @@ class Forest(TableApp[ForestSettings]):
 
     def train(self, history: History) -> Trained:
         from gemsbok.apps.forest.train import MOST_CATEGORIES, train
+        from gemsbok.table.features import Features
 
         return train(Features.fit(self, history, MOST_CATEGORIES), history, self.settings)
 
