@@ -6,6 +6,7 @@ from typing import Any
 from gemsbok import plugins
 from gemsbok.app import App
 from gemsbok.errors import BadSettings, unknown
+from gemsbok.generations import survive_storing
 from gemsbok.selection.search import candidates
 from gemsbok.settings import ModelSettings, validated
 
@@ -21,6 +22,11 @@ def create_app(name: str, model: ModelSettings) -> App[Any]:
     selection = model.selection
     if (selection.vary or selection.threshold is not None) and kind.score is App.score:
         raise BadSettings(f"{place}.selection: the app {model.app} has no score to choose by")
+    if not survive_storing(app):
+        raise BadSettings(
+            f"{place}: a generation cannot hold these settings as JSON; "
+            "if one is a secret, the app should list its key in `live`"
+        )
     candidates(app, selection, f"{place}.selection.vary")
     return app
 

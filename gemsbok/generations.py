@@ -77,9 +77,24 @@ def is_as_asked(app: App[Any], selection: Selection, generation: Generation) -> 
     try:
         trained_as(app, generation)
         old = _under(app, then.get("settings") or json.loads(generation.settings))
-        return asked(old, validated(Selection, then.get("selection", {}))) == asked(app, selection)
+        search = validated(
+            Selection, then.get("selection", {}) | {"parallelism": selection.parallelism}
+        )
+        return _alike(old, app) and search.model_dump() == selection.model_dump()
     except (Damaged, BadSettings):
         return False
+
+
+def survive_storing(app: App[Any]) -> bool:
+    """Whether its settings are the same once a generation has held them."""
+    try:
+        return _alike(app, _under(app, app.settings.model_dump(mode="json")))
+    except (BadSettings, ValueError):
+        return False
+
+
+def _alike(app: App[Any], other: App[Any]) -> bool:
+    return bool(app.settings.model_dump() == other.settings.model_dump())
 
 
 def _under(app: App[Any], settings: dict[str, Any]) -> App[Any]:

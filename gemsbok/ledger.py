@@ -54,7 +54,7 @@ class Ledger:
         self, store: Store, state: ControlState, fits: Callable[[pa.Schema], bool]
     ) -> None:
         self._fits, self._base = fits, state.base
-        self._sources = dict(state.sources)
+        self._sources, self._resets = dict(state.sources), state.resets
         self.damage: str | None = None
         self._keys: OrderedDict[int, int] = OrderedDict()
         for file in archive.files_of(state.files, archive.KEYS):
@@ -98,6 +98,8 @@ class Ledger:
     def _rows_of(self, events: Events) -> pa.Table | None:
         if events.kind != archive.EVENTS:
             raise Damaged(f"its kind {events.kind[:100]!r} is unknown")
+        if events.resets not in (None, self._resets):
+            raise Damaged("its rows were read by the columns that the model had before its reset")
         if any(min(r.rows, r.rejected) != 0 for r in events.requests):
             raise Damaged("a request's counts are impossible")
         for request in events.requests:

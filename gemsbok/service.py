@@ -69,15 +69,21 @@ class ModelContext:
             self._app = self._app.using(self._app.settings, inferred)
         return self._app
 
-    async def settled(self, read: Callable[[App[Any]], T], small: bool = False) -> T:
-        """What `read` makes of new rows, once the app has inferred what it needs from them."""
+    async def settled(
+        self, read: Callable[[App[Any]], T], small: bool = False
+    ) -> tuple[T, int | None]:
+        """What `read` makes of new rows, once the app has inferred what it needs from them.
+
+        With it comes the count of resets, if the rows rest on an inference.
+        """
         while True:
             resets, app = self.control.state.resets, self.app
             if app.inferred is None and not self.control.state.control_log:
                 await self.control.sync()  # or a good row might be judged as a model's first
                 continue
             try:
-                return read(app) if small else await asyncio.to_thread(read, app)
+                found = read(app) if small else await asyncio.to_thread(read, app)
+                return found, None if app.inferred is None else resets
             except Unsettled as first:
                 await self.control.append(Inferred(first.proposal, resets))
 

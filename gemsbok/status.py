@@ -66,6 +66,7 @@ def of_model(model: ModelContext, unarchived: int | None = None) -> dict[str, An
         "archived": sum(file.rows for file in archive.files_of(state.files)),
         "dead_letters": state.dead_letters,
         "generation": serving,
+        "wanted": (wanted := lineup.wanted(state)) and wanted.number,
         "pinned": state.pinned,
         "held": _hold(state, state.last_number),
         "generations": [_of_generation(state, each, serving) for each in state.generations],

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from pydantic import SecretStr
 
 from gemsbok import LineApp, Model, Query, Score, Section
 from gemsbok.replies import JSON
@@ -17,6 +18,8 @@ class MeanSettings(Section):
     crash: bool = False
     measure: str = "error"
     label: str = ""
+    words: frozenset[str] = frozenset()
+    secret: SecretStr | None = None
 
 
 class Sums(Model):

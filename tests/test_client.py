@@ -14,7 +14,7 @@ from mypy import api as mypy
 
 import gemsbok
 from gemsbok import AsyncClient, Client
-from gemsbok.client import link
+from gemsbok.client import link, rows
 from gemsbok.launch.ports import free_port
 from gemsbok.tables import from_bytes, from_upload
 
@@ -245,3 +245,21 @@ def test_a_type_checker_sees_values_from_one_and_awaitables_from_the_other(
     options = [f"--config-file={tmp_path}/ini", f"--cache-dir={tmp_path}"]
     report, errors, code = mypy.run([*options, "-c", TYPED])
     assert code == 0, report + errors
+
+
+@pytest.mark.parametrize(
+    ("bad", "says"),
+    [
+        ({"user": "u", "item": "i", "strength": float("nan")}, "the strength is NaN"),
+        ({"age": float("-inf")}, "'age' is -inf"),
+        ([1, float("inf")], "2 is inf"),
+        ("two\nlines", "several lines"),
+        ("", "it is empty"),
+    ],
+)
+def test_a_row_that_would_change_on_the_way_is_refused(bad, says):
+    good = "a line\n" if isinstance(bad, str) else {"age": float("nan"), "town": None}
+    batch = rows.of_list([good, bad])
+    with pytest.raises(gemsbok.BadRow, match=f"row 2: .*{says}"):
+        batch.encode(batch.rows)
+    assert batch.encode([good, good])

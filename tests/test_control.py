@@ -30,6 +30,7 @@ from gemsbok_schemas.records import (
     LogOpened,
     Outcome,
     Retired,
+    Started,
     StoredFile,
 )
 
@@ -184,6 +185,7 @@ def test_the_first_inference_holds_until_a_reset():
 
 def test_a_build_is_due_when_the_search_changes_and_not_because_a_candidate_won():
     given = {"app": "tests.mean_app:Mean", "selection": {"vary": {"shift": [1, 2]}}}
+    given["words"] = [f"word{n}" for n in range(200)]  # a set has no order
     settings = ModelSettings(**given)
     asked = generations.asked(create_app("m", settings), settings.selection)
     winner = replace(built(1, 5).generation, settings='{"shift": 2}', asked=asked)
@@ -194,4 +196,25 @@ def test_a_build_is_due_when_the_search_changes_and_not_because_a_candidate_won(
         return is_due(state, settings, create_app("m", settings), 1000)
 
     assert [due(), due(label="takes effect without a build")] == [False, False]
-    assert due(spare=1) and due(selection={}) and due(app="wordcount", selection={})
+    assert due(spare=1) and due(selection={})
+    words = ModelSettings(app="wordcount")
+    assert is_due(state, words, create_app("m", words), 1000)
+
+
+def test_a_rolled_back_generation_serves_only_if_all_others_are_damaged():
+    state = state_of(built(1), built(2), held(3), command("rollback"))
+    assert [lineup.wanted(state, damaged).number for damaged in ([3], [1])] == [1, 2]
+    assert lineup.wanted(state, [1, 2]) is None
+
+
+def test_a_generation_ages_from_when_the_next_was_built():
+    late = replace(built(2).generation, time=30 * DAY)
+    state = state_of(built(1), Built(late, None, 0, 0, 0))
+    assert [outdated(state, SETTINGS, days * DAY) for days in (31, 38)] == [[], [1]]
+
+
+def test_the_first_start_on_a_followed_topic_holds():
+    assert state_of(Started({"a": 5, "b": 0}), Started({"a": 9, "c": 1})).sources == {
+        "a": 5,
+        "b": 0,
+    }

@@ -121,3 +121,12 @@ def test_lost_keys_are_reported_and_stop_nothing(store):
         True,
         [0],
     )
+
+
+def test_rows_that_were_read_before_a_reset_are_refused_after_it(store):
+    book, rows = Ledger(store, ControlState(resets=1), SCHEMA.equals), pa.table({"n": [1]}, SCHEMA)
+    sent = (Events([Request(1)], tables.to_bytes(rows), resets=n) for n in (None, 0, 1))
+    records = (SimpleNamespace(offset=0, timestamp=0, value=codec.encode(each)) for each in sent)
+    entries = list(map(book.admit, records))
+    assert [entry.count for entry in entries] == [1, 0, 1]
+    assert "before its reset" in entries[1].fault

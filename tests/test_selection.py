@@ -171,3 +171,8 @@ def test_a_build_fails_with_its_own_cause_or_if_scores_cannot_be_compared():
         chosen({"vary": {"spare": [1, 2]}}, crash=True)
     with pytest.raises(GemsbokError, match="changes what is scored"):
         chosen({"vary": {"measure": ["a", "b"]}})
+
+
+def test_settings_that_a_generation_cannot_hold_are_refused():
+    with pytest.raises(BadSettings, match="list its key in `live`"):
+        model(secret="hidden")

@@ -106,8 +106,8 @@ class AdminCalls(Calls):
             return {}
 
         def serving(found: Json) -> Json | None:
-            wanted = _wanted(found)  # a build or another command may have overtaken this one
-            chosen = _from(found, wanted["number"] if wanted else outcome["generation"])
+            # A build or another command may have overtaken this one.
+            chosen = _from(found, found["wanted"] or outcome["generation"])
             return chosen if chosen["serving"] else None
 
         return await self._wait(name, serving, ("speed", "serving"))
@@ -166,14 +166,9 @@ def _from(found: Json, number: int) -> Json:
     raise GemsbokError("the model was reset meanwhile")
 
 
-def _wanted(found: Json) -> Json | None:
-    usable = [generation for generation in found["generations"] if not generation["held"]]
-    return max(usable, key=lambda each: (each["pinned"], each["number"]), default=None)
-
-
 def _held(model: str, found: Json, built: Json) -> str:
-    number, wanted = built["number"], _wanted(found)
-    stays = f"Generation {wanted['number']} keeps serving" if wanted else "None is serving"
+    number, wanted = built["number"], found["wanted"]
+    stays = f"Generation {wanted} keeps serving" if wanted else "None is serving"
     return (
         f"generation {number} of {model} is held back: {built['held']}. {stays}; "
         f"`gemsbok models pin {number} --model {model}` serves it anyway"

@@ -95,8 +95,8 @@ class Link(ABC):
     ) -> httpx.Response:
         """Send one request, with one `Idempotency-Key` for all of its attempts."""
         request = self._built(method, path, **options)
-        deadline = time.monotonic() + (self.patience if patience is None else patience)
-        pause = _FIRST_PAUSE
+        patience = self.patience if patience is None else patience
+        pause, deadline = _FIRST_PAUSE, None
         while True:
             wait, pause = random.uniform(pause / 2, pause), min(2 * pause, _LONGEST_PAUSE)
             try:
@@ -112,6 +112,7 @@ class Link(ABC):
                 cause = response.text or f"the server answered {response.status_code}"
                 asked = response.headers.get("retry-after", "")
                 wait = max(wait, int(asked) if asked.isdecimal() else 0)
+            deadline = deadline or time.monotonic() + patience
             if time.monotonic() + wait > deadline:
                 raise Unavailable(cause)
             await self.sleep(wait)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
 from functools import partial
+from math import isinf, isnan
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import httpx
@@ -90,16 +91,40 @@ def arrow_stream(table: "pa.Table") -> memoryview:
 
 def _lines(lines: Sequence[str]) -> bytes:
     try:
-        return "\n".join(lines).encode()
+        body = "\n".join(lines).encode()
     except (TypeError, UnicodeError) as error:
         raise BadInput(f"the rows are not all lines of text: {error}") from error
+    if len(lines) > 1 and (body.count(b"\n") >= len(lines) or "" in lines):
+        for row, line in enumerate(lines, 1):  # answers would no longer match their rows
+            if not line.strip() or "\n" in line.rstrip():
+                raise BadRow(row, "it is empty or has several lines; a dict may hold such text")
+    return body
 
 
 def _json(rows: Sequence[Any]) -> bytes:
     try:
-        return orjson.dumps(rows, _plain, _JSON)
+        body = orjson.dumps(rows, _plain, _JSON)
     except TypeError as error:
         raise BadInput(f"a row cannot be sent: {error}") from error
+    if b"null" in body:  # which is also what became of any number that is not finite
+        for row, given in enumerate(rows, 1):
+            _check_finite(row, given)
+    return body
+
+
+def _check_finite(row: int, given: Any) -> None:
+    """NaN is a missing value, except where that would count as a strength of 1."""
+    if not isinstance(given, Mapping):
+        given = dict(enumerate(given, 1)) if hasattr(given, "__len__") else {}
+    for name, value in given.items():
+        if _is_float(value) and isinf(value):
+            raise BadRow(row, f"{name!r} is {value}, and not a finite number")
+        if name == "strength" and "item" in given and _is_float(value) and isnan(value):
+            raise BadRow(row, "the strength is NaN; leave it out to mean 1")
+
+
+def _is_float(value: object) -> bool:
+    return type(value).__name__.startswith("float")  # NumPy's too
 
 
 def _plain(value: Any) -> Any:

@@ -22,6 +22,7 @@ from gemsbok_schemas.records import (
     Notice,
     Outcome,
     Retired,
+    Started,
 )
 
 LOG_SPAN = 2**40  # positions given to each events topic, so that they only ever rise
@@ -47,6 +48,8 @@ def fold(state: ControlState, record: ControlRecord) -> ControlState:
             return replace(state, checkpoint=record)
         case Inferred() if (state.inferred, record.resets) == (None, state.resets):
             return replace(state, inferred=record.value)
+        case Started() if record.sources.keys().isdisjoint(state.sources):
+            return replace(state, sources=state.sources | record.sources)
         case Notice():
             return noticed(state, record)
     return state

@@ -7,11 +7,15 @@ from gemsbok.errors import BadInput
 from gemsbok_schemas.records import Command, ControlState, Generation, Hold
 
 ACTIONS = ("pin", "unpin", "rollback")
+_ROLLED_BACK = "it was rolled back to"
 
 
 def wanted(state: ControlState, damaged: Collection[int] = ()) -> Generation | None:
-    held = {hold.generation for hold in state.holds}
-    usable = [g for g in state.generations if g.number not in held and g.number not in damaged]
+    held = {hold.generation: hold.cause for hold in state.holds}
+    whole = [g for g in state.generations if g.number not in damaged]
+    usable = [g for g in whole if g.number not in held]
+    if damaged and not usable:  # one that has served before is better than none
+        usable = [g for g in whole if held[g.number].startswith(_ROLLED_BACK)]
     return next((g for g in usable if g.number == state.pinned), usable[-1] if usable else None)
 
 
@@ -37,7 +41,7 @@ def commanded(state: ControlState, command: Command) -> ControlState:
         return replace(state, pinned=target, holds=holds)
     newer = {g.number for g in state.generations if g.number > target}
     newer -= {hold.generation for hold in holds}
-    holds += [Hold(number, f"it was rolled back to {target}") for number in sorted(newer)]
+    holds += [Hold(number, f"{_ROLLED_BACK} {target}") for number in sorted(newer)]
     return replace(state, pinned=state.pinned and target, holds=holds)
 
 

@@ -3,14 +3,17 @@
 import asyncio
 import re
 import uuid
+from contextlib import suppress
 from functools import partial
 
 import orjson
 import xxhash
 
-from gemsbok import clock, status
+from gemsbok import clock, generations, status
 from gemsbok.bus.feeds import feeds, forwarded
-from gemsbok.errors import BadInput, NotFound
+from gemsbok.control import lineup
+from gemsbok.control.fold import fold
+from gemsbok.errors import BadInput, Damaged, NotFound, Unavailable
 from gemsbok.http.endpoints import JSON, Call, Endpoint, Response
 from gemsbok.http.guard import require
 from gemsbok.service import ModelContext
@@ -94,17 +97,30 @@ async def _command(model: ModelContext, action: str, call: Call) -> Response:
     key = call.header(b"idempotency-key") or uuid.uuid4().hex
     name = f"{action}-{xxhash.xxh3_64_hexdigest(key.encode())}"
     number = (await kept_generation(model, call.arguments[0])).number if call.arguments else None
-    if action in ("train", "reset"):
-        await _input_forwarded(model)
-    position = await model.control.events_end()
-    state = await model.control.append(Command(name, action, position, clock.now(), number))
+    if action == "train":
+        await _input_forwarded(model, _INPUT_PATIENCE)
+    elif action == "reset":
+        with suppress(Unavailable):  # a reset may be just what the waiting records need
+            await _input_forwarded(model, _INPUT_PATIENCE / 4)
+    command = Command(name, action, await model.control.events_end(), clock.now(), number)
+    if action in lineup.ACTIONS:
+        _check_loads(model, command)
+    state = await model.control.append(command)
     for outcome in state.outcomes:
         if outcome.command == name and outcome.failure and action != "train":
             raise BadInput(outcome.failure)
     return 202, JSON, orjson.dumps({"command": name})
 
 
-async def _input_forwarded(model: ModelContext) -> None:
+def _check_loads(model: ModelContext, command: Command) -> None:
+    if chosen := lineup.wanted(fold(model.control.state, command)):
+        try:
+            generations.trained_as(model.app, chosen)
+        except Damaged as error:
+            raise BadInput(str(error)) from error
+
+
+async def _input_forwarded(model: ModelContext, seconds: float) -> None:
     """What Kafka acknowledged to outside producers belongs to a command too."""
     each = feeds(model.context.settings, model.name)
-    await asyncio.gather(*(forwarded(model.bus, feed, _INPUT_PATIENCE) for feed in each))
+    await asyncio.gather(*(forwarded(model.bus, feed, seconds) for feed in each))

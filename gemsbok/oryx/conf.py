@@ -1,5 +1,6 @@
 """Reads Oryx's HOCON file over Oryx's defaults, and keeps account of what became of each key."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -36,7 +37,8 @@ class Conf:
             ConfigParser.resolve_substitutions(tree)
             self._values = self._defaults | _leaves(tree.get_config("oryx"))
         except (ConfigException, RecursionError) as error:
-            raise BadSettings(f"cannot read {path}: {error}") from error
+            cause = re.sub(r"Token '.*'", "A value", str(error), flags=re.DOTALL)  # or a password
+            raise BadSettings(f"cannot read {path}: {cause}") from None
         self.given = [
             key
             for key, value in self._values.items()
@@ -84,6 +86,12 @@ class Conf:
 
     def get(self, key: str, kind: type[T]) -> T:
         return self.typed(key, self.raw(key), kind)
+
+    def exact(self, key: str) -> str | None:
+        """Text that may not be read as a number first: 007 would become 7."""
+        if not isinstance(value := self.raw(key), str | None):
+            self.refuse(key, "must be text in quotes")
+        return value
 
     def optional(self, key: str, kind: type[T]) -> T | None:
         return None if self.raw(key) is None else self.get(key, kind)

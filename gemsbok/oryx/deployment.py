@@ -45,7 +45,7 @@ def deployment_settings(conf: Conf) -> dict[str, Any]:
     if keys := _keys(conf):
         settings["keys"] = keys
     own = model_settings(conf)
-    follow = {"topic": conf.get("input-topic.message.topic", str), "format": "oryx"}
+    follow = {"topic": conf.exact("input-topic.message.topic"), "format": "oryx"}
     model = {"app": own.pop("app")} | _schedule(conf) | own
     settings["models"] = {_MODEL: model | {"follow": [follow | {"start": "earliest"}]}}
     conf.to_do["batch.storage.data-dir"] = (
@@ -90,13 +90,14 @@ def _http(conf: Conf) -> dict[str, Any]:
 
 def _keys(conf: Conf) -> dict[str, Any]:
     keys = "serving.api.user-name", "serving.api.password"
-    user, password = (conf.optional(key, str) for key in keys)
+    user, password = map(conf.exact, keys)
     if user is None or password is None:
-        for key in keys:
-            conf.drop(key, "without both a user and a password, Oryx asked for neither")
+        if user or password:
+            conf.to_do[keys[bool(user)]] = (
+                "it is not set, so no password will be asked for; "
+                "if a variable gives it, set that and import again"
+            )
         return {}
-    if conf.raw(keys[1]) != password:  # 007 would have become 7
-        conf.refuse(keys[1], "must be text in quotes")
     secret, scopes = password_hash(user, password), ["query", "inspect", "write"]
     return {"oryx": {"user": user, "password_hash": secret, "scopes": scopes}}
 

@@ -26,6 +26,7 @@ class Events:
     file: StoredFile | None = None
     urgent: int = 0
     kind: str = "events"
+    resets: int | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,11 @@ class Command:
 class Inferred:
     value: str
     resets: int
+
+
+@dataclass(frozen=True)
+class Started:
+    sources: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -248,6 +254,15 @@ class Heartbeat:
 
 
 ControlRecord = (
-    LogOpened | Archived | Compacted | Command | Built | Retired | Checkpoint | Notice | Inferred
+    LogOpened
+    | Archived
+    | Compacted
+    | Command
+    | Built
+    | Retired
+    | Checkpoint
+    | Notice
+    | Inferred
+    | Started
 )
 UpdatesRecord = Activation | Update

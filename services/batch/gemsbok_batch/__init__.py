@@ -2,6 +2,7 @@
 
 from gemsbok.service import Context, ModelContext, Service
 from gemsbok.tasks import Trouble, keep, race
+from gemsbok_batch.activation import keep_activated
 from gemsbok_batch.archiver import Archiver
 from gemsbok_batch.compaction import Compactor
 from gemsbok_batch.housekeeping import keep_snapshot, pass_on_bad_control_records
@@ -29,6 +30,8 @@ class _Keeper:
             "snapshot": lambda: keep_snapshot(model),
             "dead letters": lambda: pass_on_bad_control_records(model),
         }
+        if not model.settings.speed:
+            duties["activation"] = lambda: keep_activated(model)
         while True:
             await heard.until(self.owned)
             await race(

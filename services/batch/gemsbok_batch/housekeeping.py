@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import pairwise
 
 from gemsbok import archive, clock, generations
 from gemsbok.bus import Record
@@ -33,13 +34,14 @@ async def pass_on_bad_control_records(model: ModelContext) -> None:
 
 def outdated(state: ControlState, settings: ModelSettings, now: int) -> list[int]:
     in_use = lineup.in_use(state)
+    successions = reversed(list(pairwise(state.generations)))
     return [
         generation.number
-        for newer, generation in enumerate(reversed(state.generations))
+        for newer, (generation, successor) in enumerate(successions, 1)
         if generation.number not in in_use
         and (
             newer >= settings.max_generations
-            or generation.time < now - clock.millis(settings.max_model_age)
+            or successor.time < now - clock.millis(settings.max_model_age)
         )
     ]
 

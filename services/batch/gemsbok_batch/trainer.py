@@ -2,19 +2,17 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from gemsbok import clock, cluster
-from gemsbok.control import lineup
 from gemsbok.errors import GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import cause_of
 from gemsbok_batch.build import build
 from gemsbok_batch.housekeeping import Sweeper
 from gemsbok_batch.schedule import is_due
-from gemsbok_schemas.records import Activation, Built, ControlState, Generation
+from gemsbok_schemas.records import Built, ControlState, Generation
 
 log = logging.getLogger("gemsbok")
 _RAY_PATIENCE = 60
@@ -34,8 +32,6 @@ class Trainer:
             await control.append(await asyncio.shield(self._attempted))
             self._attempted = None
         await self._sweeper.step()
-        if not model.settings.speed:
-            await self._activate()
         state = control.state
         if state.commands:
             wanted = state.commands[0].position <= state.position
@@ -77,19 +73,3 @@ class Trainer:
                 time.sleep(0.25)
         model = self._model
         return build(model.app, model.settings.selection, model.store, state)
-
-    async def _activate(self) -> None:
-        """Without a speed layer, a generation goes into service as it is."""
-        model, state = self._model, self._model.control.state
-        if not (chosen := lineup.wanted(state)):
-            return
-        checkpoint = state.checkpoint
-        if not (
-            checkpoint
-            and (checkpoint.activation.generation, checkpoint.activation.changes)
-            == (chosen.number, None)
-            and checkpoint.log == await model.bus.topic_id(model.updates, age=5)
-        ):
-            await model.activate(
-                Activation(secrets.token_hex(8), chosen.number, None, chosen.position)
-            )

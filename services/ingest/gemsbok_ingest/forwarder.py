@@ -11,7 +11,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from aiokafka import TopicPartition
 from aiokafka.errors import (
     CommitFailedError,
     IllegalStateError,
@@ -28,6 +27,7 @@ from gemsbok.tasks import Trouble, keep
 from gemsbok_ingest.formats import format_of
 from gemsbok_ingest.packer import Packer
 from gemsbok_ingest.sifting import sift
+from gemsbok_schemas.records import Started
 
 _COMMIT_INTERVAL = 0.5
 _PAUSE = 1
@@ -111,17 +111,9 @@ class Forwarder:
             offsets = await bus.offsets_from(feed.topic, round(self._start.timestamp() * 1000))
         else:
             offsets = await (bus.ends if self._start == "latest" else bus.firsts)(feed.topic)
-        archived = (await model.control.sync()).sources
-        known = any(feed.source(log, n) in archived for n in range(len(offsets)))
-        if not known and not await bus.committed(feed.group, feed.topic):
-            marks = {
-                TopicPartition(feed.topic, n): OffsetAndMetadata(offset, log)
-                for n, offset in enumerate(offsets)
-            }
-            # Kafka takes this only while the group has no members.
-            async with consumer(bus.options, group_id=feed.group) as client, promptly():
-                client.assign(list(marks))
-                await client.commit(marks)
+        starts = {feed.source(log, n): offset for n, offset in enumerate(offsets)}
+        if starts.keys().isdisjoint((await model.control.sync()).sources):
+            await model.control.append(Started(starts))
         self._all_is_new()
 
     async def _place(self, client: Any, log: str) -> dict[Any, int]:
@@ -165,7 +157,7 @@ class Forwarder:
         read = partial(sift, form=self._format, records=records, source=source, stamp=bool(follow))
         small = len(records) < _FEW and not (follow and follow.registry)
         try:
-            letters, pieces = await model.settled(read, small)
+            (letters, pieces), resets = await model.settled(read, small)
         except (BadInput, Unavailable) as error:
             return f"{feed.topic} waits: {error}"
         for at in range(0, len(letters), _LETTERS_AT_ONCE):
@@ -174,5 +166,5 @@ class Forwarder:
         with model.telemetry.follow("forward", headers, model.name) as trace:
             # Strictly in order: a later offset in `events` says that every earlier one is there.
             for rows, requests in pieces:
-                await self._packer.write(rows, requests, trace)
+                await self._packer.write(rows, requests, resets, trace)
         return None

@@ -1,5 +1,6 @@
 """Picks a model's fields out of the objects on a foreign topic."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -28,15 +29,18 @@ def mapped(
         nested = {k for each in objects for k, v in each.items() if isinstance(v, dict | list)}
         unwanted = nested | set(paths.values())
         fields = [key for key in dict.fromkeys(chain(*objects)) if key not in unwanted]
-    folded = {key.casefold(): key for key in sorted(present - set(fields))}
-    columns = {}
+    spellings = defaultdict(list)  # another letter case will do
+    for key in sorted(present - set(fields)):
+        spellings[key.casefold()].append(key)
+    columns: dict[str, list[Any]] = {}
     for name in fields:
         if name in paths:
             continue
-        if other := folded.get(name.casefold()):  # another letter case will do
-            columns[name] = [each.get(name, each.get(other)) for each in objects]
-        elif name in present:
-            columns[name] = [each.get(name) for each in objects]
+        for key in spellings[name.casefold()] + [name] * (name in present):
+            if name in columns:
+                columns[name] = list(map(dict.get, objects, repeat(key), columns[name]))
+            else:
+                columns[name] = [each.get(key) for each in objects]
     columns |= {name: _column(objects, path) for name, path in paths.items() if path}
     rows = list(zip(*map(_plain_column, columns, columns.values()), strict=True))
     if (nothing := (None,) * len(columns)) in rows or not columns:

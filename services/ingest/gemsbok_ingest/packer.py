@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ _LINGER = 0.004
 class _Waiting:
     rows: pa.Table
     requests: list[Request]
+    resets: int | None
     size: int
     trace: Headers
     done: asyncio.Future[None]
@@ -33,17 +34,19 @@ class Packer:
         self._queue: deque[_Waiting] = deque()
         self._wake = asyncio.Event()
 
-    async def write(self, rows: pa.Table, requests: list[Request], trace: Headers = ()) -> None:
+    async def write(
+        self, rows: pa.Table, requests: list[Request], resets: int | None, trace: Headers
+    ) -> None:
         """Return once Kafka has confirmed the rows. Only a single request may be large."""
         model = self.model
         model.bus.check()
         size = rows.get_total_buffer_size() + REQUEST_BYTES * len(requests)
         if size > INLINE:
             record = await asyncio.to_thread(self._by_reference, rows, requests)
-            await model.bus.append(model.events, record, headers=trace)
+            await model.bus.append(model.events, replace(record, resets=resets), headers=trace)
         else:
             done = asyncio.get_running_loop().create_future()
-            self._queue.append(_Waiting(rows, requests, size, trace, done))
+            self._queue.append(_Waiting(rows, requests, resets, size, trace, done))
             self._wake.set()
             await done
         self.written += len(rows)
@@ -65,8 +68,8 @@ class Packer:
                     await asyncio.sleep(_LINGER)
 
     def _next_group(self) -> list[_Waiting]:
-        group, room = [], INLINE
-        while self._queue and self._queue[0].size <= room:
+        group, room, resets = [], INLINE, self._queue[0].resets
+        while self._queue and self._queue[0].size <= room and self._queue[0].resets == resets:
             group.append(self._queue.popleft())
             room -= group[-1].size
         return group
@@ -75,7 +78,8 @@ class Packer:
         failure = None
         try:
             rows = _stamped(tables.concat([each.rows for each in group]).combine_chunks())
-            record = Events([r for each in group for r in each.requests], tables.to_bytes(rows))
+            requests = [request for each in group for request in each.requests]
+            record = Events(requests, tables.to_bytes(rows), resets=group[0].resets)
             trace = [header for each in group for header in each.trace][:MOST_TRACES]
             await self.model.bus.append(self.model.events, record, headers=trace)
         except Exception as error:

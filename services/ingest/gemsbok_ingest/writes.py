@@ -88,9 +88,11 @@ async def _accept(
         app.check(rows)
         return rows
 
-    rows = await packer.model.settled(checked, small)
+    rows, resets = await packer.model.settled(checked, small)
     if len(rows):
-        await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace)
+        await packer.write(
+            rows, [Request(len(rows), _key(call), source, start)], resets, call.trace
+        )
     return NO_CONTENT
 
 
