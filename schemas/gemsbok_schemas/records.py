@@ -26,6 +26,7 @@ class Events:
     file: StoredFile | None = None
     urgent: int = 0
     kind: str = "events"
+    resets: int | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,11 @@ class Command:
 class Inferred:
     value: str
     resets: int
+
+
+@dataclass(frozen=True)
+class Started:
+    sources: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -265,5 +271,6 @@ ControlRecord = (
     | Notice
     | Inferred
     | Erased
+    | Started
 )
 UpdatesRecord = Activation | Update

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
 from gemsbok import clock, cluster, generations
-from gemsbok.control import lineup
 from gemsbok.errors import Damaged, GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import cause_of
@@ -17,7 +15,7 @@ from gemsbok_batch.build import build
 from gemsbok_batch.housekeeping import Sweeper
 from gemsbok_batch.purge import Purge
 from gemsbok_batch.schedule import is_due, is_resting
-from gemsbok_schemas.records import Activation, Built, ControlState, Generation
+from gemsbok_schemas.records import Built, ControlState, Generation
 
 log = logging.getLogger("gemsbok")
 _RAY_PATIENCE = 60
@@ -38,8 +36,6 @@ class Trainer:
             await control.append(await asyncio.shield(self._attempted))
             self._attempted = None
         await self._sweeper.step()
-        if not model.settings.speed:
-            await self._activate()
         tainted, state = await self._purge.step(), control.state
         if state.commands:
             wanted, tainted = state.commands[0].position <= state.position, None
@@ -91,19 +87,3 @@ class Trainer:
                 again, _ = build(app, unjudged, model.store, state)
                 return replace(again, asked=like.asked), None
         return build(model.app, selection, model.store, state)
-
-    async def _activate(self) -> None:
-        """Without a speed layer, a generation goes into service as it is."""
-        model, state = self._model, self._model.control.state
-        if not (chosen := lineup.wanted(state)):
-            return
-        checkpoint = state.checkpoint
-        if not (
-            checkpoint
-            and (checkpoint.activation.generation, checkpoint.activation.changes)
-            == (chosen.number, None)
-            and checkpoint.log == await model.bus.topic_id(model.updates, age=5)
-        ):
-            await model.activate(
-                Activation(secrets.token_hex(8), chosen.number, None, chosen.position)
-            )

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -22,9 +22,13 @@ class _Waiting:
     kind: str
     rows: pa.Table
     requests: list[Request]
+    resets: int | None
     size: int
     trace: Headers
     done: asyncio.Future[None]
+
+    def goes_with(self, other: "_Waiting") -> bool:
+        return (self.kind, self.resets) == (other.kind, other.resets)
 
 
 class Packer:
@@ -38,7 +42,8 @@ class Packer:
         self,
         rows: pa.Table,
         requests: list[Request],
-        trace: Headers = (),
+        resets: int | None,
+        trace: Headers,
         kind: str = archive.EVENTS,
     ) -> None:
         """Return once Kafka has confirmed the rows. Only a single request may be large."""
@@ -47,10 +52,10 @@ class Packer:
         size = rows.get_total_buffer_size() + REQUEST_BYTES * len(requests)
         if size > INLINE:
             record = await asyncio.to_thread(self._by_reference, kind, rows, requests)
-            await model.bus.append(model.events, record, headers=trace)
+            await model.bus.append(model.events, replace(record, resets=resets), headers=trace)
         else:
             done = asyncio.get_running_loop().create_future()
-            self._queue.append(_Waiting(kind, rows, requests, size, trace, done))
+            self._queue.append(_Waiting(kind, rows, requests, resets, size, trace, done))
             self._wake.set()
             await done
         self.written += len(rows)
@@ -73,8 +78,8 @@ class Packer:
                     await asyncio.sleep(_LINGER)
 
     def _next_group(self) -> list[_Waiting]:
-        group, room, kind = [], INLINE, self._queue[0].kind
-        while self._queue and self._queue[0].size <= room and self._queue[0].kind == kind:
+        group, room, first = [], INLINE, self._queue[0]
+        while self._queue and self._queue[0].size <= room and self._queue[0].goes_with(first):
             group.append(self._queue.popleft())
             room -= group[-1].size
         return group
@@ -84,7 +89,9 @@ class Packer:
         try:
             rows = _stamped(tables.concat([each.rows for each in group]).combine_chunks())
             requests = [request for each in group for request in each.requests]
-            record = Events(requests, tables.to_bytes(rows), kind=group[0].kind)
+            record = Events(
+                requests, tables.to_bytes(rows), kind=group[0].kind, resets=group[0].resets
+            )
             trace = [header for each in group for header in each.trace][:MOST_TRACES]
             await self.model.bus.append(self.model.events, record, headers=trace)
         except Exception as error:

@@ -95,9 +95,10 @@ async def _accept(
         app.extras.get(kind, app).check(rows)
         return rows
 
-    rows = await packer.model.settled(checked, small)
+    rows, resets = await packer.model.settled(checked, small)
     if len(rows):
-        await packer.write(rows, [Request(len(rows), _key(call), source, start)], call.trace, kind)
+        request = Request(len(rows), _key(call), source, start)
+        await packer.write(rows, [request], resets, call.trace, kind)
     return NO_CONTENT
 
 
