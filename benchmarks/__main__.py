@@ -13,6 +13,7 @@ NAMES = (
     "follow",
     "freshness",
     "quality",
+    "replay",
     "kmeans",
     "forest",
 )

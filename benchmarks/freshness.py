@@ -19,7 +19,7 @@ def run(data):
     with deployed("default") as deployment:
         client = deployment.client()
         load(client, "default", EVENTS, *SHAPE)
-        client.train("default")
+        assert client.train("default")["choices"]["ranking"] == "blend"
         for size in (1, 10):
             with arriving(deployment.url, SHAPE, 1000, size) as rate:
                 delays = probe(deployment.url, size)
@@ -48,13 +48,16 @@ def probe(url, seed):
         assert response.status < 300
         return response.read().decode()
 
+    def recommended(user):  # even if the model has chosen to recommend known items again
+        return call("GET", f"/recommend/{user}?considerKnownItems=false")
+
     random, delays, end = np.random.default_rng(seed), [], time.monotonic() + SECONDS
     while time.monotonic() < end:
         user = f"user-{random.integers(SHAPE[0])}"
-        item = call("GET", f"/recommend/{user}").split(",")[0]
+        item = recommended(user).split(",")[0]
         call("POST", "/events", json.dumps({"user": user, "item": item}))
         acknowledged = time.perf_counter()
-        while f"{item}," in call("GET", f"/recommend/{user}"):
+        while f"{item}," in recommended(user):
             assert time.perf_counter() - acknowledged < 60
             time.sleep(0.003)
         delays.append((time.perf_counter() - acknowledged) * 1000)

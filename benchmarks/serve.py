@@ -27,22 +27,30 @@ end
 
 
 def run(data):
-    with deployed("default") as deployment:
-        client, script = deployment.client(), deployment.dir / "users.lua"
+    with deployed("blend", als={"ranking": "als"}) as deployment:
+        client, ours = deployment.client(), {}
+        script = deployment.dir / "users.lua"
+        for ranking in ("blend", "als"):
+            load(client, ranking, EVENTS, *SHAPE)
+            assert client.train(ranking)["choices"].get("ranking", "als") == ranking
+            script.write_text(SCRIPT.replace("/recommend", f"/models/{ranking}/recommend"))
+            with arriving(deployment.url, SHAPE, 1000, 50, ranking) as rate:
+                ours[ranking] = wrk(deployment.url, script)
+            note(f"{rate.value:,.0f} events/s arrived")
+            assert rate.value > 950
+            client.reset(ranking)
         script.write_text(SCRIPT)
-        load(client, "default", EVENTS, *SHAPE)
-        client.train("default")
-        with arriving(deployment.url, SHAPE, 1000, 50) as rate:
-            ours, p99 = wrk(deployment.url, script)
-        note(f"{rate.value:,.0f} events/s arrived")
-        assert rate.value > 950
         with served(empty) as url:
             bare, _ = wrk(url, script)
         with served(recommender) as url:
             theirs, their_p99 = wrk(url, script)
-    yield gain("/recommend", "implicit behind FastAPI", ours, theirs, "requests/s", 20)
-    yield gain("/recommend", "an empty Starlette route", ours, bare, "requests/s", 1 / 3)
-    yield cost("p99, 16 connections", "implicit behind FastAPI", p99, their_p99, "ms", None)
+    (blend, blend_p99), (als, als_p99) = ours.values()
+    peer, plain = "implicit behind FastAPI", 'ranking = "als"'
+    yield gain("/recommend", peer, blend, theirs, "requests/s", 10)
+    yield cost("p99, 16 connections", "limit", blend_p99, 10, "ms", 1)
+    yield gain(f"/recommend, {plain}", peer, als, theirs, "requests/s", 20)
+    yield gain(f"/recommend, {plain}", "an empty Starlette route", als, bare, "requests/s", 1 / 3)
+    yield cost(f"p99, 16 connections, {plain}", peer, als_p99, their_p99, "ms", None)
 
 
 def wrk(url, script):

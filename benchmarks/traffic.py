@@ -48,11 +48,11 @@ def send(url, requests, connections, rate=None, stop=None):
     return uvloop.run(main())
 
 
-def _stream(url, shape, rate, size, started, stop, achieved):
+def _stream(url, path, shape, rate, size, started, stop, achieved):
     """Events that go on as the generated history did, for at most a minute."""
     user, item = generate.events(max(60 * rate, 2 * max(shape)), *shape, seed=rate + size)
     requests = [
-        post("/events", as_json(user[at : at + size], item[at : at + size]), f"{rate}-{size}-{at}")
+        post(path, as_json(user[at : at + size], item[at : at + size]), f"{rate}-{size}-{at}")
         for at in range(0, 60 * rate, size)
     ]
     started.set()
@@ -62,12 +62,15 @@ def _stream(url, shape, rate, size, started, stop, achieved):
 
 
 @contextmanager
-def arriving(url, shape, rate, size):
+def arriving(url, shape, rate, size, model=None):
     """`rate` events a second in requests of `size`, from another process. Yields the true rate,
     which is known once the block ends."""
     spawn = multiprocessing.get_context("spawn")
     started, stop, achieved = spawn.Event(), spawn.Event(), spawn.RawValue("d")
-    process = spawn.Process(target=_stream, args=(url, shape, rate, size, started, stop, achieved))
+    path = f"/models/{model}/events" if model else "/events"
+    process = spawn.Process(
+        target=_stream, args=(url, path, shape, rate, size, started, stop, achieved)
+    )
     process.start()
     try:
         assert started.wait(120)

@@ -14,11 +14,11 @@ from gemsbok.kernels import kernel, prefetch, reads, typed
 # The same for every candidate, so that they can only change what the others count for.
 ONE, LENGTH, ABSENCE, SESSION, BASKET, PACE, FOCUS, USUAL_POPULARITY = range(8)
 # Of the candidate and the user.
-TASTE, LIKENESS, POPULARITY_GAP, STAGE_GAP = range(8, 12)
+TASTE, LOG_TASTE, TASTE_ANGLE, LIKENESS, NORM, POPULARITY_GAP, STAGE_GAP = range(8, 15)
 # Of the user's own events with the candidate.
-OWN, OWN_LATELY, OWN_LAST, OWN_ABSENCE = range(12, 16)
+OWN, OWN_LATELY, OWN_LAST, OWN_ABSENCE = range(15, 19)
 # Of the candidate: how far into a history it tends to come, how often it is a repeat, its trends.
-STAGE, REPEATED, TRENDS = range(16, 19)
+STAGE, REPEATED, TRENDS = range(19, 22)
 LINKS = TRENDS + SCALES
 WIDTH = LINKS + COLUMNS
 
@@ -169,23 +169,29 @@ def describe(
 
     user, lately = np.zeros(WIDTH, np.float32), np.zeros(len(taste), np.float32)
     _of_user(times, now, user)
-    stage, new = 0.0, len(traits) - 1
+    stage, usual_length, new = 0.0, 0.0, len(traits) - 1
     for at, share in enumerate(shares):
-        weight = np.float32(share / _length(vectors, at))
+        length = _length(vectors, at)
+        weight = np.float32(share / length)
+        usual_length += share * length
         for j in range(len(lately)):
             lately[j] += weight * vectors[at, j]
         user[USUAL_POPULARITY] += share * _trend(levels[both[at], 0] + shifts[0])
         stage += share * traits[min(both[at], new), 0]
     user[FOCUS] = _length(lately.reshape(1, -1), 0)
 
-    candidates = both[len(shares) :]
+    candidates, own_length = both[len(shares) :], _length(taste.reshape(1, -1), 0)
     features = np.empty((len(candidates), WIDTH), np.float32)
     for at, item in enumerate(candidates):
         for column in range(TRENDS):
             features[at, column] = user[column]
         row = len(shares) + at
-        features[at, TASTE] = min(max(_dot(vectors, row, taste), -10), 10)
-        features[at, LIKENESS] = _dot(vectors, row, lately) / _length(vectors, row)
+        score, length = _dot(vectors, row, taste), _length(vectors, row)
+        features[at, TASTE] = min(max(score, -10), 10)
+        features[at, LOG_TASTE] = rough_log1p(100 * max(0, features[at, TASTE]))
+        features[at, TASTE_ANGLE] = score / length / own_length
+        features[at, LIKENESS] = _dot(vectors, row, lately) / length
+        features[at, NORM] = rough_log1p(min(length / usual_length, 100))
         for scale in range(SCALES):
             features[at, TRENDS + scale] = _trend(levels[item, scale] + shifts[scale])
         features[at, POPULARITY_GAP] = abs(features[at, TRENDS] - user[USUAL_POPULARITY])

@@ -31,8 +31,9 @@ from gemsbok.selection.choose import whole
 from gemsbok.tables import concat
 
 _SAMPLE, _WINDOW = 600_000, 3_000_000  # events to validate on, and to build the signals from
-_HELD_OUT, _MOST_EVENTS, _MOST_TURNS = 0.2, 60_000, 12_000
-_ASKS, _RELATED_ASKS, _LEAST_ASKS = 3000, 1200, 100
+# The part that is replayed is the smaller share, or up to the larger until it has enough turns.
+_HELD_OUT, _MOST_HELD_OUT, _MOST_EVENTS = 0.2, 0.35, 60_000
+_ASKS, _RELATED_ASKS, _LEAST_ASKS = 4000, 1500, 100
 _STEPS = 500
 _PLACINGS = 100  # how often new items get vectors during the replay
 _REPEATS = 0.1  # the share of events from which repeats are worth a try
@@ -96,11 +97,14 @@ def _signals(blocks: list[Events], count: int, typical: float) -> dict[str, Arra
 
 def _split(rows: pa.Table) -> tuple[Replay, int] | None:
     """The replay and its first turn to validate on, or None if there are too few."""
-    if len(rows) < _LEAST_ASKS / _HELD_OUT:
+    if len(rows) < _LEAST_ASKS / _MOST_HELD_OUT:
         return None
     replay = Replay(rows)
-    first = replay.turn_at(len(rows) - min(_MOST_EVENTS, int(len(rows) * _HELD_OUT)))
-    first = max(first, replay.turns - _MOST_TURNS)
+    latest, earliest = (
+        replay.turn_at(len(rows) - min(_MOST_EVENTS, int(len(rows) * share)))
+        for share in (_HELD_OUT, _MOST_HELD_OUT)
+    )
+    first = max(earliest, min(latest, replay.turns - _ASKS))
     return (replay, first) if first and replay.turns - first >= _LEAST_ASKS else None
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from gemsbok.app import Array
 
-HIDDEN = 16
+HIDDEN = 32
 _SHOWN = 64  # of an ask's candidates, in fitting
 _BATCH, _RATE, _DECAY = 32, 0.02, 0.1
+_PRIOR = 12  # the L2 penalty on the summed loss, which tames a network with few lessons
 _FLOORS = np.array([0] * HIDDEN + [-np.inf], np.float32)  # the last unit is the linear term
 
 
@@ -75,6 +76,8 @@ class Course:
         drift, spread = np.zeros_like(weights), np.zeros_like(weights)
         for step in range(1, steps + 1):
             slope = self._slope(weights, random.integers(lessons or count, size=_BATCH)) * used
+            slope[1:] += _PRIOR / (lessons or count) * weights[1:]
+            slope[-1, -1] = 0  # the linear term needs no second factor
             drift += 0.1 * (slope - drift)
             spread += 0.01 * (slope**2 - spread)
             move = drift / (1 - 0.9**step) / (np.sqrt(spread / (1 - 0.99**step)) + 1e-8)
@@ -90,6 +93,4 @@ class Course:
         shares = softmax((units @ weights[-1]).reshape(taken.shape) + self._offsets[batch])
         errors = ((shares * taken.sum(axis=1, keepdims=True) - taken) / taken.sum()).reshape(-1)
         inner = features.T @ ((units > _FLOORS) * errors[:, None]) * weights[-1]
-        slope = np.vstack([inner, errors @ units])
-        slope[-1, -1] = 0
-        return slope
+        return np.vstack([inner, errors @ units])

@@ -16,7 +16,7 @@ from gemsbok.routes import Ask
 if TYPE_CHECKING:
     from gemsbok.apps.als.model import AlsModel
 
-_BY_TASTE = 30  # candidates
+_BY_TASTE = 40  # candidates
 _FEW_ELIGIBLE = 320  # are all candidates
 _QUICK_ELIGIBLE = 5000
 _NO_MASK, _NO_LEADERS = np.zeros(0, bool), np.zeros(0, np.int64)
