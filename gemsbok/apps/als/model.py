@@ -234,7 +234,8 @@ class AlsModel(Model):
         """Some of the generation's items, across the range of popularity."""
         order = np.argsort(-self.counts.stored["items"], kind="stable").astype(np.int32)
         places = np.unique(np.geomspace(1, len(order), _YARDSTICK).round().astype(int))
-        return order.take(places - 1)
+        found: Array = order.take(places - 1)
+        return found
 
     def known(self, user: int) -> Array:
         """The items that a user knows, perhaps with repeats."""

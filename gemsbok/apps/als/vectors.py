@@ -6,9 +6,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gemsbok.growing import with_room
+from gemsbok.kernels import prefetch, reads, typed
 
 Array = NDArray[Any]
 _NONE = -1.0  # the norm of a row that has no vector
+_AHEAD = 8  # rows between asking for one and copying it
+
+
+@typed(reads("float32", 2), reads("int32"), reads("float32", 2), reads("int32"))
+def _take(stored: Array, slots: Array, live: Array, numbers: Array) -> Array:
+    rank = stored.shape[1]
+    rows = np.zeros((len(numbers), rank), np.float32)
+    for at in range(-_AHEAD, len(numbers)):
+        if at + _AHEAD < len(numbers):
+            prefetch(slots, numbers[at + _AHEAD])
+            for j in range(0, rank + 15, 16):
+                prefetch(stored, numbers[at + _AHEAD] * rank + j)
+        if at >= 0 and 0 <= numbers[at] < len(slots):
+            slot = slots[numbers[at]]
+            if 0 < slot < len(live):
+                for j in range(rank):
+                    rows[at, j] = live[slot, j]
+            elif numbers[at] < len(stored):
+                for j in range(rank):
+                    rows[at, j] = stored[numbers[at], j]
+    return rows
 
 
 class Vectors:
@@ -58,11 +80,8 @@ class Vectors:
 
     def take(self, numbers: Array) -> Array:
         """Zeros for those that have no vector."""
-        slots = self._slots.take(numbers, mode="clip")
-        rows: Array = self.stored.take(numbers, axis=0, mode="clip")
-        changed = np.flatnonzero((slots > 0) | (numbers >= self._count) | (numbers < 0))
-        rows[changed] = self._vectors[np.where(numbers[changed] < 0, 0, slots[changed])]
-        return rows
+        numbers = np.ascontiguousarray(numbers, np.int32)
+        return _take(self.stored, self._slots, self._vectors, numbers)
 
     def for_solving(self, numbers: Array) -> tuple[Array, Array]:
         """For numbers that have vectors: a matrix, the mapped one if it will do, and their rows."""

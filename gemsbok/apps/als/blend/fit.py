@@ -30,16 +30,17 @@ from gemsbok.routes import Ask
 from gemsbok.selection.choose import whole
 from gemsbok.tables import concat
 
-_SAMPLE, _WINDOW = 600_000, 3_000_000  # events to validate on, and to build the signals from
+_SAMPLE, _WINDOW = 600_000, 2_000_000  # events to validate on, and to build the signals from
 # The part that is replayed is the smaller share, or up to the larger until it has enough turns.
 _HELD_OUT, _MOST_HELD_OUT, _MOST_EVENTS = 0.2, 0.35, 60_000
-_ASKS, _RELATED_ASKS, _LEAST_ASKS = 4000, 1500, 100
+_ASKS, _RELATED_ASKS, _LEAST_ASKS = 4000, 3000, 100
 _STEPS = 500
+_LARGE = 0.25  # a history of which the sample is less gets half the effort
 _PLACINGS = 100  # how often new items get vectors during the replay
 _REPEATS = 0.1  # the share of events from which repeats are worth a try
-_ORDERLESS = np.isin(
-    np.arange(features.WIDTH), [features.ONE, features.LENGTH, features.TASTE, features.TRENDS]
-)
+_ORDERLESS = np.zeros(features.WIDTH, bool)
+_ORDERLESS[[features.ONE, features.LENGTH, features.NORM, features.TRENDS]] = True
+_ORDERLESS[[features.TASTE, features.LOG_TASTE, features.TASTE_ANGLE]] = True
 # Until there are enough asks to fit them.
 _UNFITTED = np.zeros(features.WIDTH)
 _UNFITTED[[features.LIKENESS, features.TRENDS, features.LINKS, features.LINKS + 1]] = 1, 0.5, 1, 0.5
@@ -63,6 +64,8 @@ class _Fitted:
 
 def train(data: History, settings: AlsSettings) -> Trained:
     share = min(1, _SAMPLE / max(1, data.rows))
+    effort = 0.5 if share < _LARGE else 1
+    share *= effort
     build = Build(data, settings, share)
     window = min(1, _WINDOW / data.rows)
     built = Flow.of([build.latest(window)]).map(_signals, len(build.items), build.typical).run()
@@ -76,7 +79,7 @@ def train(data: History, settings: AlsSettings) -> Trained:
         split.only([0] * len(trials)).map(_draft, Flow.of(trials), window, len(trials) > 1).unzip(2)
     )
     winner = int(len(trials) > 1 and _clearly_better(*scores))
-    fitting = split.map(_fit, drafts.only([winner]), trials[winner]).run()
+    fitting = split.map(_fit, drafts.only([winner]), trials[winner], effort).run()
     del drafts, split
     trained = build.finish(trials[winner])
 
@@ -134,7 +137,9 @@ def _clearly_better(usual: Score | None, other: Score | None) -> bool:
     return (other.value - usual.value) * (-1 if usual.lower_is_better else 1) > usual.error
 
 
-def _fit(split: tuple[Replay, int] | None, draft: Arrays | None, settings: AlsSettings) -> _Fitted:
+def _fit(
+    split: tuple[Replay, int] | None, draft: Arrays | None, settings: AlsSettings, effort: float
+) -> _Fitted:
     if split is None or draft is None:
         return _Fitted()
     repeats = settings.known_items is False
@@ -142,11 +147,12 @@ def _fit(split: tuple[Replay, int] | None, draft: Arrays | None, settings: AlsSe
         repeats = _repeated_share(*split) >= _REPEATS
     unfitted = _Fitted(users=network.linear(_UNFITTED), repeats=repeats).arrays(1)
     model = AlsModel({**draft, **unfitted}, settings, lambda: 2**62)
-    lessons, related, asked = _lessons(model, *split, repeats)
+    lessons, related, asked = _lessons(model, *split, repeats, effort)
+    steps = min(round(_STEPS * effort**0.5), 100 + max(len(lessons), len(related)) // 2)
 
     fitted = _Fitted()
     if len(related) >= _LEAST_ASKS:
-        fitted.related = Course(related).fit(_STEPS // 2)
+        fitted.related = Course(related).fit(steps // 2)
     if len(lessons) < _LEAST_ASKS:
         return fitted
     trends = np.array(
@@ -157,12 +163,12 @@ def _fit(split: tuple[Replay, int] | None, draft: Arrays | None, settings: AlsSe
     )
     fitted.scale = 1 + int(trends.sum(axis=0)[1:].argmax())
     course, cut = Course(lessons), len(lessons) * 3 // 4
-    tried, orderless = course.fit(_STEPS // 4, cut), course.fit(_STEPS // 4, cut, _ORDERLESS)
+    tried, orderless = course.fit(steps // 4, cut), course.fit(steps // 4, cut, _ORDERLESS)
     gains = np.array([one.loss(orderless) - one.loss(tried) for one in lessons[cut:]])
     if gains.mean() <= gains.std() / len(gains) ** 0.5:
         fitted.why = f"the order of events predicted nothing in {asked:,} asks"
         return fitted
-    fitted.users, fitted.why = course.fit(_STEPS), f"fitted on {asked:,} asks"
+    fitted.users, fitted.why = course.fit(steps), f"fitted on {asked:,} asks"
     if repeats:
         scored = [(one, network.logits(tried, one.features)) for one in lessons[cut:]]
         gain = sum(
@@ -181,11 +187,13 @@ def _repeated_share(replay: Replay, first: int) -> float:
 
 
 def _lessons(
-    model: AlsModel, replay: Replay, first: int, repeats: bool
+    model: AlsModel, replay: Replay, first: int, repeats: bool, effort: float
 ) -> tuple[list[Lesson], list[Lesson], int]:
     """Those for users and for related items, and how many turns were asked."""
-    turns = np.random.default_rng(0).permutation(np.arange(first, replay.turns))[:_ASKS]
-    with_related = set(turns[:_RELATED_ASKS].tolist())
+    turns = np.random.default_rng(0).permutation(np.arange(first, replay.turns))[
+        : int(_ASKS * effort)
+    ]
+    with_related = set(turns[: int(_RELATED_ASKS * effort**2)].tolist())
     later, cut = replay.rows[replay.starts[first] :], replay.starts[first]
     # A number alone tells a model nothing: an item is no candidate until its first event.
     users, items = model.number(later["user"], later["item"])

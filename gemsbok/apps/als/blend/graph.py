@@ -17,16 +17,17 @@ from gemsbok.apps.als.history import EVENT_TYPES, Events
 from gemsbok.apps.als.journal import Journal
 from gemsbok.apps.als.search import slot_of
 from gemsbok.growing import with_room
-from gemsbok.kernels import kernel, reads, typed, writes
+from gemsbok.kernels import kernel, prefetch, reads, typed, writes
 
 # A stored link has four weights: the other came after, or before; and the same, favouring the
 # latest events. A live link has the first two, which stand for the others as well.
 COLUMNS = 10  # that `describe` fills
 _STEPS = 12  # between two events that are linked
-_BY_STEP = (0.8 ** np.arange(_STEPS)).astype(np.float32)
+_BY_STEP = (0.85 ** np.arange(_STEPS)).astype(np.float32)
 _MOST_LINKS, _ALL_LINKS = 128, 8_000_000  # for an item, and in all
 _MOST_VISITED = 2000  # of an item's events in a build
-_SHRINK = 3  # added to an item's count
+_PROPOSING = 12  # of a user's last items; earlier ones count too little to bring in candidates
+_SHRINK = 15  # added to an item's count
 _LIVE_ROWS, _LIVE_LINKS, _WAYS = 32_768, 128, 8
 _LOT = 20_000
 _LINKS = reads("int64"), reads("int32"), reads("float32", 2)
@@ -42,7 +43,7 @@ def _strength(weights: Array, link: int) -> float:
 def _link(steps: int, milliseconds: int) -> tuple[Any, Any]:
     """The weights of "the second came after the first", and of the reverse."""
     if milliseconds == 0:  # a basket has no order
-        weight = np.float32(0.5) * max(_BY_STEP[steps - 1], np.float32(0.4))
+        weight = np.float32(0.4) * max(_BY_STEP[steps - 1], np.float32(0.4))
         return weight, weight
     slowness = np.float32(1) + rough_log1p(np.float32(abs(milliseconds)) * np.float32(1 / 30_000))
     return _BY_STEP[steps - 1] / slowness, np.float32(0)
@@ -187,6 +188,15 @@ def _links_of(
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     ends, room = np.zeros(len(items) + 1, np.int64), len(items) * (_MOST_LINKS + _LIVE_LINKS) + 1
     other, weight, to = np.empty(room, np.int32), np.empty((room, 4), np.float32), np.uint64(0)
+    for item in items:
+        prefetch(starts, item)
+        prefetch(rows, item)
+    for item in items:
+        for link in range(
+            starts[min(item, len(starts) - 1)], starts[min(item + 1, len(starts) - 1)], 4
+        ):
+            prefetch(weights, 4 * link)
+            prefetch(others, link)
     for at, item in enumerate(items):
         if item < len(starts) - 1:
             for link in range(np.uint64(starts[item]), np.uint64(starts[item + 1])):
@@ -210,7 +220,8 @@ def propose(
     shares: Array, exclude: Array, mask: Array, count: int,
 ) -> Array:  # fmt: skip
     """The items to which some items' links point most. Those have `shares` at each of two paces."""
-    table = set_of(exclude, len(others))
+    starts = starts[: _PROPOSING + 1]
+    table = set_of(exclude, starts[-1])
     place, met = np.zeros(len(table), np.int32), np.empty(len(others) + 1, np.int32)
     totals, size = np.zeros(len(met), np.float32), 1  # the first is for all that are excluded
     for at in range(len(starts) - 1):

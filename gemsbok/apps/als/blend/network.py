@@ -10,12 +10,18 @@ HIDDEN = 32
 _SHOWN = 64  # of an ask's candidates, in fitting
 _BATCH, _RATE, _DECAY = 32, 0.02, 0.1
 _PRIOR = 12  # the L2 penalty on the summed loss, which tames a network with few lessons
-_FLOORS = np.array([0] * HIDDEN + [-np.inf], np.float32)  # the last unit is the linear term
+
+
+def _units(weights: Array, features: Array) -> Array:
+    """A row for each hidden unit, and a last one for the linear term."""
+    units: Array = weights[:-1].T @ features.T
+    np.maximum(units[:-1], 0, out=units[:-1])
+    return units
 
 
 def logits(weights: Array, features: Array) -> Array:
     """`weights` has a row for each feature, of which the first is 1, and then the output's row."""
-    found: Array = np.maximum(features @ weights[:-1], _FLOORS) @ weights[-1]
+    found: Array = weights[-1] @ _units(weights, features)
     return found
 
 
@@ -89,8 +95,9 @@ class Course:
 
     def _slope(self, weights: Array, batch: Array) -> Array:
         features, taken = self._features[batch].reshape(_BATCH * _SHOWN, -1), self._taken[batch]
-        units = np.maximum(features @ weights[:-1], _FLOORS)
-        shares = softmax((units @ weights[-1]).reshape(taken.shape) + self._offsets[batch])
+        units = _units(weights, features)
+        shares = softmax((weights[-1] @ units).reshape(taken.shape) + self._offsets[batch])
         errors = ((shares * taken.sum(axis=1, keepdims=True) - taken) / taken.sum()).reshape(-1)
-        inner = features.T @ ((units > _FLOORS) * errors[:, None]) * weights[-1]
-        return np.vstack([inner, errors @ units])
+        active = (units > 0).astype(np.float32)
+        active[-1] = 1
+        return np.vstack([((active * errors) @ features).T * weights[-1], units @ errors])

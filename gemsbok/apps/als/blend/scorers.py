@@ -62,7 +62,7 @@ class Blended(Scorer):
     repeats: bool
 
     def candidates(self, ask: Ask, exclude: Array, rules: Rules) -> Array:
-        mask, proposed = _NO_MASK if rules.mask is None else rules.mask, NOTHING
+        mask, proposed = _mask(rules), NOTHING
         if rules.mask is not None and len(rules.eligible) <= _FEW_ELIGIBLE:
             eligible = rules.eligible[rules.eligible < self.blend.size]
             return features.gather(eligible, np.zeros((0, 0), np.int32), _NO_LEADERS, exclude, mask)
@@ -103,6 +103,11 @@ class Blended(Scorer):
         return found
 
 
+def _mask(rules: Rules) -> Array:
+    """For kernels, to which an empty mask means that there is none."""
+    return _NO_MASK if rules.mask is None else sized(rules.mask, max(1, len(rules.mask)), False)
+
+
 def _below(head: Array, scores: Array) -> Array:
     """The same order, between 0 and the least score of the `head`."""
     squeezed: Array = head.min(initial=1) * (1 + scores / (1 + np.abs(scores))) / 2
@@ -125,7 +130,7 @@ class Trending(Scorer):
         if rules.boosts is not None:
             return None
         trend, scale = self.blend.trend, self.blend.scale
-        mask = _NO_MASK if rules.mask is None else rules.mask
+        mask = _mask(rules)
         items = features.gather(
             NOTHING, trend.leaders[scale, None], np.array([count]), exclude, mask
         )
