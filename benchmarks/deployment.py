@@ -17,6 +17,7 @@ from gemsbok.reading.rules import event_table
 from gemsbok.settings import Http, load_settings
 
 CHUNK = 1_000_000
+FOLLOWING = 0.2  # events with no order in them would be ranked by plain ALS
 
 
 @contextmanager
@@ -52,14 +53,14 @@ def table(user, item, start=0):
     )
 
 
-def chunks(count, users, items):
-    user, item = generate.events(count, users, items)
+def chunks(count, users, items, following=0.0):
+    user, item = generate.events(count, users, items, following=following)
     for start in range(0, count, CHUNK):
         yield table(user[start : start + CHUNK], item[start : start + CHUNK], start)
 
 
-def load(client, model, count, users, items):
-    for rows in chunks(count, users, items):
+def load(client, model, count, users, items, following=0.0):
+    for rows in chunks(count, users, items, following):
         client.send_rows(model, rows)
     wait_for_archive(client, model, count)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from benchmarks import cost, gain, note
-from benchmarks.deployment import deployed, load
+from benchmarks.deployment import FOLLOWING, deployed, load
 from benchmarks.traffic import arriving
 
 EVENTS, SHAPE = 5_000_000, (100_000, 50_000)
@@ -18,7 +18,7 @@ SECONDS = 20
 def run(data):
     with deployed("default") as deployment:
         client = deployment.client()
-        load(client, "default", EVENTS, *SHAPE)
+        load(client, "default", EVENTS, *SHAPE, FOLLOWING)
         assert client.train("default")["choices"]["ranking"] == "blend"
         for size in (1, 10):
             with arriving(deployment.url, SHAPE, 1000, size) as rate:

@@ -14,7 +14,7 @@ import numpy as np
 import uvicorn
 
 from benchmarks import cost, gain, generate, note
-from benchmarks.deployment import deployed, load
+from benchmarks.deployment import FOLLOWING, deployed, load
 from benchmarks.traffic import arriving
 
 EVENTS, SHAPE = 10_000_000, (500_000, 1_000_000)
@@ -31,7 +31,7 @@ def run(data):
         client, ours = deployment.client(), {}
         script = deployment.dir / "users.lua"
         for ranking in ("blend", "als"):
-            load(client, ranking, EVENTS, *SHAPE)
+            load(client, ranking, EVENTS, *SHAPE, FOLLOWING * (ranking == "blend"))
             assert client.train(ranking)["choices"].get("ranking", "als") == ranking
             script.write_text(SCRIPT.replace("/recommend", f"/models/{ranking}/recommend"))
             with arriving(deployment.url, SHAPE, 1000, 50, ranking) as rate:

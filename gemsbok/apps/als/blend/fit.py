@@ -35,7 +35,7 @@ _SAMPLE, _WINDOW = 600_000, 2_000_000  # events to validate on, and to build the
 _HELD_OUT, _MOST_HELD_OUT, _MOST_EVENTS = 0.2, 0.35, 60_000
 _ASKS, _RELATED_ASKS, _LEAST_ASKS = 4000, 3000, 100
 _STEPS = 500
-_LARGE = 0.25  # a history of which the sample is less gets half the effort
+_LEAST_EFFORT = 1 / 3
 _PLACINGS = 100  # how often new items get vectors during the replay
 _REPEATS = 0.1  # the share of events from which repeats are worth a try
 _ORDERLESS = np.zeros(features.WIDTH, bool)
@@ -64,7 +64,7 @@ class _Fitted:
 
 def train(data: History, settings: AlsSettings) -> Trained:
     share = min(1, _SAMPLE / max(1, data.rows))
-    effort = 0.5 if share < _LARGE else 1
+    effort = min(1, max(_LEAST_EFFORT, 4 * share))  # a large build has no idle core to spare
     share *= effort
     build = Build(data, settings, share)
     window = min(1, _WINDOW / data.rows)
