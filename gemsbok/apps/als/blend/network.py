@@ -1,10 +1,12 @@
 """Scores candidates from their features: a linear term plus one small hidden layer."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gemsbok.app import Array
+from gemsbok.kernels import reads, typed
 
 HIDDEN = 32
 _SHOWN = 64  # of an ask's candidates, in fitting
@@ -25,8 +27,22 @@ def logits(weights: Array, features: Array) -> Array:
     return found
 
 
-def softmax(values: Array) -> Array:
-    powers = np.exp(values - values.max(axis=-1, keepdims=True, initial=-np.inf))
+@typed(reads("float32"))
+def chances(logits: Array) -> Array:
+    """One ask's softmax, with no share quite 0."""
+    shares, highest, total = np.empty(len(logits)), -np.inf, 0.0
+    for logit in logits:
+        highest = max(highest, logit)
+    for at in range(len(logits)):
+        shares[at] = math.exp(max(logits[at] - highest, -69.0))
+        total += shares[at]
+    for at in range(len(logits)):
+        shares[at] /= total
+    return shares
+
+
+def _softmax(values: Array) -> Array:
+    powers = np.exp(values - values.max(axis=-1, keepdims=True))
     shares: Array = powers / powers.sum(axis=-1, keepdims=True)
     return shares
 
@@ -47,8 +63,8 @@ class Lesson(NamedTuple):
         return float(self.taken[np.argsort(-scores, kind="stable")[:count]].sum())
 
     def loss(self, weights: Array) -> float:
-        shares = softmax(logits(weights, self.features).astype(np.float64))
-        return float(-self.taken @ np.log(shares + 1e-12) / self.taken.sum())
+        shares = chances(logits(weights, self.features))
+        return float(-self.taken @ np.log(shares) / self.taken.sum())
 
 
 class Course:
@@ -96,7 +112,7 @@ class Course:
     def _slope(self, weights: Array, batch: Array) -> Array:
         features, taken = self._features[batch].reshape(_BATCH * _SHOWN, -1), self._taken[batch]
         units = _units(weights, features)
-        shares = softmax((weights[-1] @ units).reshape(taken.shape) + self._offsets[batch])
+        shares = _softmax((weights[-1] @ units).reshape(taken.shape) + self._offsets[batch])
         errors = ((shares * taken.sum(axis=1, keepdims=True) - taken) / taken.sum()).reshape(-1)
         active = (units > 0).astype(np.float32)
         active[-1] = 1

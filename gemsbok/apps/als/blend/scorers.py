@@ -16,11 +16,10 @@ from gemsbok.routes import Ask
 if TYPE_CHECKING:
     from gemsbok.apps.als.model import AlsModel
 
-_BY_TASTE = 40  # candidates
+_BY_TASTE = 32  # candidates
 _FEW_ELIGIBLE = 320  # are all candidates
 _QUICK_ELIGIBLE = 5000
 _NO_MASK, _NO_LEADERS = np.zeros(0, bool), np.zeros(0, np.int64)
-_LEAST = 1e-30
 
 
 class Blend(Signals):
@@ -77,7 +76,7 @@ class Blended(Scorer):
         items = self.candidates(ask, exclude, rules)
         if rules.boosts is not None:
             items = np.union1d(items, self.candidates(ask, exclude, rules.lifted))
-        return items, network.softmax(self.merits(items).astype(np.float64)) + _LEAST
+        return items, network.chances(self.merits(items))
 
     def _rest(self) -> Scorer:
         if self.taste is None:

@@ -13,8 +13,8 @@ from gemsbok.apps.als.journal import Journal
 if TYPE_CHECKING:
     from gemsbok.apps.als.model import AlsModel
 
-_LINKED, _OWN = 60, 50  # candidates from each source
-_TRENDING = np.array([0, 20, 0, 20, 0, 10])  # for each half-life
+_LINKED, _OWN = 50, 40  # candidates from each source
+_TRENDING = np.array([0, 16, 0, 16, 0, 8])  # for each half-life
 _LINK_HALF_LIFE = 0.1  # as a share of the events
 _FAINT = 0.3  # a count that is much like none
 
