@@ -17,13 +17,21 @@ USER = "user"
 @dataclass(frozen=True)
 class Tombstones:
     rows: pa.Table | None  # each user, and the position of their last erasure
+    until: int | None = None  # everyone's events from this position are left out as well
 
     @classmethod
-    def of(cls, store: Store, files: Sequence[ArchiveFile]) -> "Tombstones":
-        return cls(archive.read_extra(store, archive.files_of(files, ERASURES), USER))
+    def of(
+        cls, store: Store, files: Sequence[ArchiveFile], until: int | None = None
+    ) -> "Tombstones":
+        return cls(archive.read_extra(store, archive.files_of(files, ERASURES), USER), until)
+
+    def __bool__(self) -> bool:
+        return self.rows is not None or self.until is not None
 
     def spare(self, events: pa.Table) -> pa.Table:
         """Those of some events, with their positions, that no later tombstone names."""
+        if self.until is not None:
+            events = events.filter(pc.less(events[archive.POSITION], self.until))
         if self.rows is None:
             return events
         erased_at = self.rows[archive.POSITION].take(pc.index_in(events[USER], self.rows[USER]))
@@ -32,7 +40,7 @@ class Tombstones:
 
     def read(self, store: Store, file: ArchiveFile, columns: Sequence[str] | None) -> pa.Table:
         """As `archive.read_rows`, without what was erased."""
-        if self.rows is None:
+        if not self:
             return archive.read_rows(store, file.file, columns)
         needed = columns and list({*columns, USER, archive.POSITION})
         rows = self.spare(archive.read_placed(store, file, needed)).drop_columns(archive.POSITION)

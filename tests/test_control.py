@@ -25,6 +25,7 @@ from gemsbok_schemas.records import (
     Command,
     Compacted,
     ControlState,
+    Erased,
     Generation,
     Inferred,
     LogOpened,
@@ -218,3 +219,10 @@ def test_the_first_start_on_a_followed_topic_holds():
         "a": 5,
         "b": 0,
     }
+
+
+def test_a_build_from_before_an_erasure_cannot_land_after_it():
+    state = state_of(built(1, 5), command("pin", 1), Erased(7), built(2, 6))
+    assert (state.generations, state.pinned) == ([], None)
+    again = replace(built(2, 5).generation, erased=7)
+    assert fold(state, Built(again, None, 7, 0, 0)).generations == [again]

@@ -161,7 +161,7 @@ def _built(state: ControlState, built: Built) -> ControlState:
         covered = []
     if (new := built.generation) is None:
         return replace(_answered(state, covered, None, built.failure), failed=built)
-    if new.number != state.last_number + 1:
+    if new.number != state.last_number + 1 or lineup.predates(new, state.erased):
         return state
     return replace(
         _answered(state, covered, new.number, None),
@@ -178,11 +178,12 @@ def _retired(state: ControlState, record: Retired) -> ControlState:
 
 
 def _erased(state: ControlState, position: int) -> ControlState:
-    gone = {each.number for each in state.generations if each.position < position}
+    gone = {each.number for each in state.generations if lineup.predates(each, position)}
     checkpoint = state.checkpoint
     return replace(
         _without(state, gone),
         files=[each for each in state.files if each.kind != ERASURES or each.end > position],
+        erased=max(state.erased, position),
         pinned=None if state.pinned in gone else state.pinned,
         checkpoint=None if checkpoint and checkpoint.activation.generation in gone else checkpoint,
     )

@@ -31,6 +31,11 @@ def built_until(state: ControlState) -> int:
     return max((generation.position for generation in state.generations), default=0)
 
 
+def predates(generation: Generation, tombstones_until: int) -> bool:
+    """Whether it may hold a user whom a tombstone before that position names."""
+    return max(generation.position, generation.erased) < tombstones_until
+
+
 def commanded(state: ControlState, command: Command) -> ControlState:
     """The state after a pin, an unpin or a rollback. `BadInput` says why it cannot be done."""
     if command.action == "unpin":

@@ -155,6 +155,7 @@ class Generation:
     newest: int | None = None
     evaluation: Evaluation | None = None
     choices: str | None = None
+    erased: int = 0
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,7 @@ class ControlState:
     inferred: str | None = None
     pinned: int | None = None
     holds: list[Hold] = field(default_factory=list)
+    erased: int = 0
 
 
 @dataclass(frozen=True)

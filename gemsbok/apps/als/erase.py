@@ -33,9 +33,11 @@ WRITE = Write("DELETE", "users/{user}", _tombstone, None, ERASURES)
 
 def erase(model: "AlsModel", rows: pa.Table) -> Tables:
     """Delete each of their events, as of its own time: one may be dated in the future."""
+    from gemsbok.apps.als.history import settle  # ingest imports this module, and compiles nothing
+
     users = np.unique(model.users.ids.find_all(rows["user"]))
     users = users[users >= 0]
-    past = model.users.journal.gather(users)
+    past = settle(model.users.journal.gather(users))
     if not (count := len(past.others)):
         return {}
     deletes = event_table(

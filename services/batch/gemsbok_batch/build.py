@@ -23,18 +23,22 @@ from gemsbok_schemas.records import ArchiveFile, ControlState, Generation, Store
 _LEAST_BLOCK, _MOST_BLOCK = 50_000, 1_000_000  # rows
 
 
+class NoEvents(GemsbokError):
+    pass
+
+
 def build(
-    app: App[Any], selection: Selection, store: Store, state: ControlState
+    app: App[Any], selection: Selection, store: Store, state: ControlState, until: int | None = None
 ) -> tuple[Generation, str | None]:
-    """The generation, and why it is held back if it is."""
+    """The generation, and why it is held back if it is. `until` leaves out later events."""
     began, files = time.monotonic(), archive.files_of(state.files)
-    tombstones = Tombstones.of(store, state.files)
-    if files and tombstones.rows is not None:  # what they name may not have left the archive yet
+    tombstones = Tombstones.of(store, state.files, until)
+    if files and tombstones:  # what they name may not have left the archive yet
         counts = Flow.of(files).map(_count, store, tombstones).collect()
         files = [replace(file, rows=count) for file, count in zip(files, counts, strict=True)]
         files = [file for file in files if file.rows]
     if not (rows := sum(file.rows for file in files)):
-        raise GemsbokError("there are no events to train on; send some with `gemsbok ingest`")
+        raise NoEvents("there are no events to train on; send some with `gemsbok ingest`")
     size = min(_MOST_BLOCK, max(_LEAST_BLOCK, rows // (2 * dataflow.workers())))
 
     def read(columns: Sequence[str] | None = None) -> Flow:
@@ -62,7 +66,8 @@ def build(
         number=state.last_number + 1,
         format=app.format,
         settings=verdict.app.settings.model_dump_json(exclude=set(app.live)),
-        position=state.position,
+        position=state.position if until is None else until,
+        erased=0 if until is None else state.position,
         events=rows,
         time=clock.now(),
         seconds=time.monotonic() - began,

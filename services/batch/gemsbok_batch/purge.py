@@ -13,6 +13,7 @@ from dataclasses import replace
 from gemsbok import archive, clock
 from gemsbok.control import lineup
 from gemsbok.erasure import ERASURES, USER, Tombstones
+from gemsbok.errors import Damaged
 from gemsbok.service import ModelContext
 from gemsbok.settings import ModelSettings
 from gemsbok_schemas.records import ArchiveFile, Compacted, ControlState, Erased, Generation
@@ -46,34 +47,47 @@ class Purge:
             self._clean.clear()
         if (until := self._until) is None:
             return None
-        await self._rewrite_archive(until)
+        if not await self._rewrite_archive(until):
+            return None
         state = control.state
         if archive.files_of(state.files) and (serving := lineup.wanted(state)):
-            if serving.position < until:
+            if lineup.predates(serving, until):
                 return serving
-            if any(g.position < until for g in state.generations if g.number == _live(state)):
+            if any(
+                lineup.predates(g, until) for g in state.generations if g.number == _live(state)
+            ):
                 return None
         await control.append(Erased(until))
         self._until = None
         return None
 
-    async def _rewrite_archive(self, until: int) -> None:
+    async def _rewrite_archive(self, until: int) -> bool:
+        """Says whether all of it is clean."""
         control, store, tombstones = self._model.control, self._model.store, None
+        damaged: set[str] = set()
         # Compaction may merge a file meanwhile; the merged one is then looked at in its turn.
         while file := next(
             (
                 each
                 for each in archive.files_of(control.state.files)
-                if each.start < until and each.file.path not in self._clean
+                if each.start < until
+                and each.file.path not in self._clean
+                and each.file.path not in damaged
             ),
             None,
         ):
             if tombstones is None:
                 tombstones = await asyncio.to_thread(Tombstones.of, store, control.state.files)
-            rewritten = await asyncio.to_thread(self._without, tombstones, file)
+            try:
+                rewritten = await asyncio.to_thread(self._without, tombstones, file)
+            except Damaged as error:
+                await control.notice(f"an erasure waits until this is restored: {error}")
+                damaged.add(file.file.path)
+                continue
             if rewritten != [file]:
                 await control.append(Compacted([file.file.path], rewritten))
             self._clean.update(each.file.path for each in rewritten)
+        return not damaged
 
     def _without(self, tombstones: Tombstones, file: ArchiveFile) -> list[ArchiveFile]:
         store = self._model.store

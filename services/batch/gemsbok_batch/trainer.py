@@ -11,7 +11,7 @@ from gemsbok import clock, cluster, generations
 from gemsbok.errors import Damaged, GemsbokError, Unavailable
 from gemsbok.service import ModelContext
 from gemsbok.tasks import cause_of
-from gemsbok_batch.build import build
+from gemsbok_batch.build import NoEvents, build
 from gemsbok_batch.housekeeping import Sweeper
 from gemsbok_batch.purge import Purge
 from gemsbok_batch.schedule import is_due, is_resting
@@ -41,6 +41,9 @@ class Trainer:
             wanted, tainted = state.commands[0].position <= state.position, None
         elif tainted:
             wanted = not is_resting(state, clock.now())
+            # Unless the operator or a score has preferred it, any next build will replace it.
+            if tainted.number == state.last_number and not state.pinned:
+                tainted = None
         else:
             wanted = is_due(state, model.settings, model.app, clock.now())
         if wanted:
@@ -81,9 +84,9 @@ class Trainer:
                 time.sleep(0.25)
         model, selection = self._model, self._model.settings.selection
         if like:
-            with suppress(Damaged):  # it cannot serve, so the present settings take over
+            with suppress(Damaged, NoEvents):  # it is beyond repair, so a new one takes over
                 app = generations.trained_as(model.app, like)
                 unjudged = selection.model_copy(update={"vary": {}, "threshold": None})
-                again, _ = build(app, unjudged, model.store, state)
+                again, _ = build(app, unjudged, model.store, state, like.position)
                 return replace(again, asked=like.asked), None
         return build(model.app, selection, model.store, state)

@@ -59,9 +59,9 @@ class Learner:
         # Tombstones come first: they are for the generation, and the events are read without them.
         for kind, extra in self._context.app.extras.items():
             own = archive.files_of(self.state.files, kind)
-            rows = archive.read_extra(store, own, extra.key, start) if self.model else None
-            if self.model and rows is not None:
-                self.model.learn_extra(kind, rows.drop_columns(archive.POSITION))
+            own = [file for file in own if self.model and not self._avoids(file.start, file.end)]
+            if (rows := archive.read_extra(store, own, extra.key, start)) is not None:
+                self._guarded(kind, rows.drop_columns(archive.POSITION), range(start, own[-1].end))
         files = [f for f in archive.files_of(self.state.files) if f.end > start]
         tombstones = Tombstones.of(store, self.state.files if files else [])
         waiting = sum(file.rows for file in files if not is_bulk(file))
@@ -161,11 +161,14 @@ class Learner:
         start, self.position = self.position, max(self.position, position)
         if self.model is None or not any(map(len, pieces)):
             return None
-        rows = tables.concat(pieces).combine_chunks()
-        if kind != archive.EVENTS:
-            return self.model.learn_extra(kind, rows)
+        return self._guarded(kind, tables.concat(pieces).combine_chunks(), range(start, position))
+
+    def _guarded(self, kind: str, rows: pa.Table, span: range) -> Tables:
+        assert self.model
         try:
-            return self.model.learn(rows)
+            if kind == archive.EVENTS:
+                return self.model.learn(rows)
+            return self.model.learn_extra(kind, rows)
         except Exception:
-            self._avoid.append(range(start, position))
+            self._avoid.append(span)
             raise
