@@ -37,6 +37,7 @@ _ASKS, _RELATED_ASKS, _LEAST_ASKS = 4000, 3000, 100
 _STEPS = 500
 _LEAST_EFFORT = 1 / 3
 _PLACINGS = 100  # how often new items get vectors during the replay
+_RETURNING = 0.02  # what a known user's hit counts for in choosing the trend for unknown ones
 _REPEATS = 0.1  # the share of events from which repeats are worth a try
 _ORDERLESS = np.zeros(features.WIDTH, bool)
 _ORDERLESS[[features.ONE, features.LENGTH, features.NORM, features.TRENDS]] = True
@@ -147,21 +148,14 @@ def _fit(
         repeats = _repeated_share(*split) >= _REPEATS
     unfitted = _Fitted(users=network.linear(_UNFITTED), repeats=repeats).arrays(1)
     model = AlsModel({**draft, **unfitted}, settings, lambda: 2**62)
-    lessons, related, asked = _lessons(model, *split, repeats, effort)
+    lessons, related, asked, trending = _lessons(model, *split, repeats, effort)
     steps = min(round(_STEPS * effort**0.5), 100 + max(len(lessons), len(related)) // 2)
 
-    fitted = _Fitted()
+    fitted = _Fitted(scale=_best_scale(trending))
     if len(related) >= _LEAST_ASKS:
         fitted.related = Course(related).fit(steps // 2)
     if len(lessons) < _LEAST_ASKS:
         return fitted
-    trends = np.array(
-        [
-            [one.hits(one.features[:, features.TRENDS + scale]) for scale in range(SCALES)]
-            for one in lessons[::2]
-        ]
-    )
-    fitted.scale = 1 + int(trends.sum(axis=0)[1:].argmax())
     course, cut = Course(lessons), len(lessons) * 3 // 4
     tried, orderless = course.fit(steps // 4, cut), course.fit(steps // 4, cut, _ORDERLESS)
     gains = np.array([one.loss(orderless) - one.loss(tried) for one in lessons[cut:]])
@@ -179,6 +173,12 @@ def _fit(
     return fitted
 
 
+def _best_scale(hits: Array) -> int:
+    """The longest half-life hardly moves, so it has to be better by more than chance."""
+    shorter = 1 + int(hits[1:].argmax())
+    return 0 if hits[0] - hits[shorter] > hits[shorter] ** 0.5 else shorter
+
+
 def _repeated_share(replay: Replay, first: int) -> float:
     """Of the later part's events, those with an item that their user had in an earlier turn."""
     earliest = replay.starts[np.searchsorted(replay.starts, replay.first_of_pair(), "right")]
@@ -188,8 +188,8 @@ def _repeated_share(replay: Replay, first: int) -> float:
 
 def _lessons(
     model: AlsModel, replay: Replay, first: int, repeats: bool, effort: float
-) -> tuple[list[Lesson], list[Lesson], int]:
-    """Those for users and for related items, and how many turns were asked."""
+) -> tuple[list[Lesson], list[Lesson], int, Array]:
+    """Those for users and for related items, how many turns were asked, and each trend's hits."""
     turns = np.random.default_rng(0).permutation(np.arange(first, replay.turns))[
         : int(_ASKS * effort)
     ]
@@ -198,7 +198,9 @@ def _lessons(
     # A number alone tells a model nothing: an item is no candidate until its first event.
     users, items = model.number(later["user"], later["item"])
     strengths, times = history.strengths_and_times(later, {})
-    placed = 0
+    placed, trending = 0, np.zeros(SCALES)
+    assert model.blend
+    leaders = model.blend.trend.leaders[:, :10, None]
     lessons: list[Lesson] = []
     related: list[Lesson] = []
 
@@ -224,10 +226,11 @@ def _lessons(
         if not len(taken := items[start:stop][strengths[start:stop] > 0]):
             continue
         past = model.past(users[start])
+        trending += (leaders == taken).sum(axis=(1, 2)) * (_RETURNING if len(past.others) else 1)
         if len(past.others):
             scorer = model.scorer(past, model.taste(past))
             note(lessons, scorer, NOTHING if repeats else past.others, taken)
         previous = past.others[-1] if len(past.others) else None
         if turn in with_related and (pair := related_pair(taken, previous, turn)):
             note(related, model.related(pair[0]), np.array(pair[:1], np.int32), pair[1])
-    return lessons, related, len(turns)
+    return lessons, related, len(turns), trending
