@@ -1,34 +1,46 @@
 """`/recommend` under wrk, beside `implicit` behind FastAPI and an empty Starlette route.
 
 Each server is one process. Events arrive while ours is measured; the peers get a quiet machine.
+Filters are then measured against no filter, while items are posted too.
 """
 
 import multiprocessing
 import re
 import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from urllib.parse import quote
 
 import httpx
 import numpy as np
+import pyarrow as pa
 import uvicorn
 
 from benchmarks import cost, gain, generate, note
-from benchmarks.deployment import FOLLOWING, deployed, load
+from benchmarks.deployment import FOLLOWING, deployed, load, named
 from benchmarks.traffic import arriving
 
 EVENTS, SHAPE = 10_000_000, (500_000, 1_000_000)
 SCRIPT = f"""
+init = function(args) query = args[1] and "?filter=" .. args[1] or "" end
 wrk.headers.Accept = "application/json"
 request = function()
-  return wrk.format("GET", "/recommend/user-" .. math.random(0, {SHAPE[0] - 1}))
+  return wrk.format("GET", "/recommend/user-" .. math.random(0, {SHAPE[0] - 1}) .. query)
 end
 """
+FILTERS = {
+    "half of the items": "in_stock and price < 62.5",
+    "1 item in 20": "in_stock and tags = t3 and price < 62.5",
+    "1 item in 100": "category = c7",
+    "300 items": "category = c7 and price < 3",
+}
 
 
 def run(data):
     with deployed("blend", als={"ranking": "als"}) as deployment:
-        client, ours = deployment.client(), {}
+        client, ours, filtered = deployment.client(), {}, []
         script = deployment.dir / "users.lua"
         for ranking in ("blend", "als"):
             load(client, ranking, EVENTS, *SHAPE, FOLLOWING * (ranking == "blend"))
@@ -38,6 +50,7 @@ def run(data):
                 ours[ranking] = wrk(deployment.url, script)
             note(f"{rate.value:,.0f} events/s arrived")
             assert rate.value > 950
+            filtered += filters(deployment, script, ranking)
             client.reset(ranking)
         script.write_text(SCRIPT)
         with served(empty) as url:
@@ -51,12 +64,57 @@ def run(data):
     yield gain(f"/recommend, {plain}", peer, als, theirs, "requests/s", 20)
     yield gain(f"/recommend, {plain}", "an empty Starlette route", als, bare, "requests/s", 1 / 3)
     yield cost(f"p99, 16 connections, {plain}", peer, als_p99, their_p99, "ms", None)
+    yield from filtered
 
 
-def wrk(url, script):
-    for seconds in (3, 15):  # the first warms up
-        command = ["wrk", "-t1", "-c16", f"-d{seconds}s", "--latency", "--timeout", "10s"]
-        report = subprocess.check_output([*command, "-s", script, url], text=True)
+def filters(deployment, script, model):
+    client = deployment.client()
+    client.send_items(catalogue(SHAPE[1]), model=model)
+    client.train(model)
+    with restocking(client, model, 20):
+        plain, _ = wrk(deployment.url, script, seconds=8)
+        for name, text in FILTERS.items():
+            rate, p99 = wrk(deployment.url, script, quote(text), seconds=8)
+            note(f"{name}: p99 {p99:.1f} ms")
+            yield gain(f"{model}, filter for {name}", "no filter", rate, plain, "requests/s", 1 / 2)
+
+
+def catalogue(count):
+    random = np.random.default_rng(0)
+    tags = named("t", random.integers(20, size=2 * count))
+    return pa.table(
+        {
+            "id": named("item-", np.arange(count)),
+            "category": named("c", random.integers(100, size=count)),
+            "price": random.integers(10_000, size=count) / 100,
+            "in_stock": random.random(count) < 0.8,
+            "tags": pa.ListArray.from_arrays(np.arange(0, 2 * count + 1, 2), tags),
+        }
+    )
+
+
+@contextmanager
+def restocking(client, model, rate):
+    """So many requests a second, each of which changes an item."""
+    items, stop = catalogue(10_000).to_pylist(), threading.Event()
+
+    def post():
+        while not stop.wait(1 / rate):
+            client.send_items(items.pop(), model=model)
+
+    with ThreadPoolExecutor(1) as pool:
+        posting = pool.submit(post)
+        try:
+            yield
+        finally:
+            stop.set()
+    posting.result()
+
+
+def wrk(url, script, *arguments, seconds=15):
+    for span in (3, seconds):  # the first warms up
+        command = ["wrk", "-t1", "-c16", f"-d{span}s", "--latency", "--timeout", "10s"]
+        report = subprocess.check_output([*command, "-s", script, url, *arguments], text=True)
     assert "Non-2xx" not in report and "Socket errors" not in report, report
     p99, unit = re.search(r"99%\s+([\d.]+)(\w+)", report).groups()
     rate = float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1])

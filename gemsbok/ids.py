@@ -141,7 +141,8 @@ def _find(slots: Array, offsets: Array, data: Array, text: Any) -> int:
     return _probe(slots, offsets, data, _hash(text, 0, len(text)), text, 0, len(text))[0]
 
 
-def _buffers(texts: pa.Array | pa.ChunkedArray) -> tuple[Array, Array]:
+def text_buffers(texts: pa.Array | pa.ChunkedArray) -> tuple[Array, Array]:
+    """Where each text starts and the last ends, and the bytes that those point into."""
     if isinstance(texts, pa.ChunkedArray):
         if texts.num_chunks != 1:
             texts = texts.cast(pa.large_string())
@@ -156,7 +157,7 @@ def _buffers(texts: pa.Array | pa.ChunkedArray) -> tuple[Array, Array]:
 
 def hashes(texts: pa.Array | pa.ChunkedArray) -> Array:
     """64 bits for each text, the same in every process."""
-    return _hash_all(*_buffers(texts))
+    return _hash_all(*text_buffers(texts))
 
 
 def _as_arrow(offsets: Array, data: Array, count: int) -> pa.Array:
@@ -194,14 +195,14 @@ class Ids:
 
     def find_all(self, texts: pa.Array | pa.ChunkedArray) -> Array:
         """For the thread that adds."""
-        given, found = _buffers(texts), np.full(len(texts), -1, np.int32)
+        given, found = text_buffers(texts), np.full(len(texts), -1, np.int32)
         _find_all(*self._stored, 0, *given, found)
         _find_all(*self._added, self.stored, *given, found)
         return found
 
     def add(self, texts: pa.Array | pa.ChunkedArray) -> Array:
         """Each text's number, new or old."""
-        (ends, text), found = _buffers(texts), np.full(len(texts), -1, np.int32)
+        (ends, text), found = text_buffers(texts), np.full(len(texts), -1, np.int32)
         if self.stored:
             _find_all(*self._stored, 0, ends, text, found)
         for start in range(0, len(found), _STEP):

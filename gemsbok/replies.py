@@ -65,31 +65,40 @@ def _lines(texts: list[str]) -> str:
     return "".join([_cell(text) + "\n" for text in texts])
 
 
-def _annotated_text(rows: Iterable[tuple[Any, ...]]) -> str:
-    """The ids under `because` follow the score."""
-    return "".join(
-        [
-            ",".join([_cell(key), number_text(value), *map(_cell, more[0].get("because", ()))])
-            + "\n"
-            if more
-            else f"{_cell(key)},{number_text(value)}\n"
-            for key, value, *more in rows
-        ]
-    )
+def _more_cells(more: dict[str, Any]) -> Iterator[str]:
+    """The values of `fields`, then the ids under `because`."""
+    for value in more.get("fields", {}).values():
+        text = value if isinstance(value, str) else orjson.dumps(value).decode()
+        yield "" if value is None or not text else _cell(text)
+    yield from map(_cell, more.get("because", ()))
 
 
-def _annotated_json(rows: Iterable[tuple[Any, ...]]) -> bytes:
-    return orjson.dumps(
-        [
-            {"id": key, "value": value, **more[0]} if more else {"id": key, "value": value}
-            for key, value, *more in rows
-        ]
-    )
+def _annotated(name: str, kind: str) -> Shape:
+    """As `_pairs`, where a row may end in a dict of further keys for its JSON object."""
+
+    def text(rows: Iterable[tuple[Any, ...]]) -> str:
+        return "".join(
+            [
+                ",".join([_cell(key), number_text(value), *_more_cells(more[0])]) + "\n"
+                if more
+                else f"{_cell(key)},{number_text(value)}\n"
+                for key, value, *more in rows
+            ]
+        )
+
+    def json(rows: Iterable[tuple[Any, ...]]) -> bytes:
+        return orjson.dumps(
+            [
+                {"id": key, name: value, **more[0]} if more else {"id": key, name: value}
+                for key, value, *more in rows
+            ]
+        )
+
+    return Shape(text, json, _pairs(name, kind).schema)
 
 
 SCORES = _pairs("value", "number")
-# As `SCORES`, where a row may end in a dict of further keys for its JSON object.
-ANNOTATED = Shape(_annotated_text, _annotated_json, SCORES.schema)
+ANNOTATED, ANNOTATED_COUNTS = _annotated("value", "number"), _annotated("count", "integer")
 COUNTS = _pairs("count", "integer")
 STRINGS = Shape(
     lambda texts: "".join(_in_pieces(_lines, texts)),

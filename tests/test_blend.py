@@ -8,7 +8,8 @@ from gemsbok.app import History
 from gemsbok.apps.als import queries
 from gemsbok.apps.als.app import Recommender
 from gemsbok.apps.als.blend import fit, graph
-from gemsbok.apps.als.ranking import NOTHING, Rules, rank
+from gemsbok.apps.als.ranking import rank
+from gemsbok.apps.als.rules import NOTHING, Boosts, Rules
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.dataflow import Flow, in_process
 from gemsbok.selection.choose import whole
@@ -120,8 +121,9 @@ def test_masks_apply_before_the_page_is_cut_and_boosts_reach_any_item(load, kind
     mask = np.isin(np.arange(ITEMS), order[-12:])
     assert len(page := best(10, mask=mask)) == 10 and mask[page].all()
     assert not len(best(10, mask=np.zeros(0, bool)))
-    boosts = np.ones(ITEMS)
-    boosts[order[30]], boosts[order[0]] = 1e40, 1e-40
+    factors = np.ones(ITEMS)
+    factors[order[30]], factors[order[0]] = 1e40, 1e-40
+    boosts = Boosts(factors, Rules(factors > 1), 1e40)
     assert best(10, boosts=boosts)[0] == order[30] and order[0] not in best(10, boosts=boosts)
 
 

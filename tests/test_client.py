@@ -210,13 +210,14 @@ def test_both_clients_have_the_very_same_documented_methods():
 TYPED = """
 from typing import Any, assert_type
 from gemsbok import AsyncClient, Client
+from gemsbok.client.recommender import Scored
 
 class Frame:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 async def use(now: Client, later: AsyncClient) -> None:
-    assert_type(now.recommend("ann", how_many=3), list[tuple[str, float]])
-    assert_type(await later.recommend("ann"), list[tuple[str, float]])
+    assert_type(now.recommend("ann", how_many=3), list[Scored[float]])
+    assert_type(await later.recommend("ann"), list[Scored[float]])
     assert_type(now.assign({"x": 1}), int)
     assert_type(now.assign([{"x": 1}]), list[int])
     assert_type(await later.assign(Frame()), list[int])

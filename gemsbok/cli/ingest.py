@@ -19,6 +19,9 @@ def ingest(
     files: Files,
     options: "Options",
     model: Annotated[str | None, typer.Option(help="By default, the first model.")] = None,
+    items: Annotated[
+        bool, typer.Option("--items", help="The files are a catalogue: an id, and any fields.")
+    ] = False,
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Set bad rows aside in a file and send the rest.")
     ] = False,
@@ -26,22 +29,20 @@ def ingest(
         bool, typer.Option("--again", help="Send a file even if the model has it already.")
     ] = False,
 ) -> None:
-    """Send events or a table to a model: CSV, TSV, JSON lines or Parquet, compressed or not."""
+    """Send events, items or a table to a model: CSV, TSV, JSON or Parquet, compressed or not."""
     from gemsbok.client import Client
-    from gemsbok.reading.sending import send_file
+    from gemsbok.reading.sending import send_file, send_items
 
     paths, refused = expanded(files), False
     with closing(Client()) as client:
         target = client.model(model)
-        send = partial(
-            send_file,
-            client,
-            target["name"],
-            reads=target["reads"],
-            options=options,
-            skip_bad=skip_bad,
-            again=again,
-        )
+        reads = target["reads"]
+        if items and reads != "events":
+            raise BadInput(
+                f"--items is for a recommender, and model {target['name']} takes {reads}"
+            )
+        how = send_items if items else partial(send_file, reads=reads, again=again)
+        send = partial(how, client, target["name"], options=options, skip_bad=skip_bad)
         for path in paths:
             name = "standard input" if path == "-" else typer.format_filename(path)
             try:
@@ -51,7 +52,9 @@ def ingest(
                 typer.echo(f"gemsbok: {name}: {error}", err=True)
                 refused = True
             else:
-                typer.echo(f"{name}: {_report(outcome, target['name'], target['reads'])}")
+                typer.echo(
+                    f"{name}: {_report(outcome, target['name'], 'items' if items else reads)}"
+                )
     if refused:
         raise typer.Exit(1)
 

@@ -10,6 +10,7 @@ from gemsbok.client.admin import AdminCalls
 from gemsbok.client.admin import HeldBack as HeldBack
 from gemsbok.client.answers import AnswerCalls
 from gemsbok.client.calls import Awaiting, Blocking, call
+from gemsbok.client.catalogue import CatalogueCalls
 from gemsbok.client.link import AsyncLink, BlockingLink, Link
 from gemsbok.client.link import model_path as model_path
 from gemsbok.client.recommender import RecommenderCalls
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from gemsbok.reading.sending import Outcome
 
 
-class _Client(WritingCalls, RecommenderCalls, AnswerCalls, AdminCalls):
+class _Client(WritingCalls, CatalogueCalls, RecommenderCalls, AnswerCalls, AdminCalls):
     _Link: ClassVar[type[Link]]
 
     def __init__(
@@ -56,14 +57,18 @@ class _Client(WritingCalls, RecommenderCalls, AnswerCalls, AdminCalls):
         model: str | None = None,
         skip_bad: bool = False,
         again: bool = False,
+        items: bool = False,
         **reading: Unpack[Reading],
     ) -> "Outcome":
-        """Send a file as `gemsbok ingest` does: each of its rows counts once, however often."""
+        """Send a file as `gemsbok ingest` does: each of its rows counts once, however often.
+
+        With `items`, the file is a recommender's catalogue.
+        """
         link, about = self._link, await self._link.about(model, fresh=True)
 
         def send() -> "Outcome":
             from gemsbok.client.frames import in_python
-            from gemsbok.reading.sending import send_file
+            from gemsbok.reading.sending import send_file, send_items
 
             # Reading a file blocks, so it has a client that does too.
             client = Client.__new__(Client)
@@ -71,6 +76,8 @@ class _Client(WritingCalls, RecommenderCalls, AnswerCalls, AdminCalls):
             file, options = os.fspath(path), options_of(reading)
             try:
                 with client:
+                    if items:
+                        return send_items(client, about["name"], file, options, skip_bad)
                     return send_file(
                         client, about["name"], file, about["reads"], options, skip_bad, again
                     )

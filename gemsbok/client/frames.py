@@ -12,6 +12,7 @@ from gemsbok.client.rows import is_pandas
 from gemsbok.errors import BadInput, BadRow
 from gemsbok.reading import formats, tabular
 from gemsbok.reading.files import EventFile, Options
+from gemsbok.reading.item_files import read_items
 from gemsbok.reading.rules import SCHEMA
 
 _PIECE = 1 << 17
@@ -98,6 +99,19 @@ def events(table: pa.Table, options: Options) -> pa.Table:
     except BadInput as error:
         raise in_python(error) from None
     return file.finish(pa.Table.from_batches(batches))
+
+
+def items(frame: Any, options: Options) -> pa.Table:
+    """As `events`, for a catalogue. A DataFrame's index is a column if it has a name."""
+    if is_pandas(frame) and frame.index.name not in (None, *frame.columns):
+        frame = frame.reset_index()
+    try:
+        found = read_items(_InMemory(table_of(frame)), options)
+        for bad in found.bad:
+            raise BadRow(bad["_line"], bad["_cause"])
+    except BadInput as error:
+        raise in_python(error) from None
+    return found.rows
 
 
 def in_python(error: BadInput) -> BadInput:

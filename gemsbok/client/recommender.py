@@ -1,7 +1,9 @@
 """Calls to a recommender."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import orjson
 
 from gemsbok.client.calls import Calls, call
 from gemsbok.errors import BadInput, unknown
@@ -11,13 +13,21 @@ Ids = Id | Iterable[Id]
 Tastes = Ids | Mapping[Id, float]  # items, or items with their strengths
 Scores = list[tuple[str, float]]
 Counts = list[tuple[str, int]]
+N = TypeVar("N", int, float)
 
 _PARAMETERS = {
     "how_many": "howMany",
     "offset": "offset",
     "rescorer_params": "rescorerParams",
     "consider_known_items": "considerKnownItems",
+    "filter": "filter",
+    "exclude": "exclude",
+    "candidates": "candidates",
+    "boosts": "boost",
+    "caps": "cap",
+    "fields": "fields",
 }
+_POSTED = {"exclude", "candidates", "boost", "cap"}  # as JSON, where they may be long or empty
 
 
 class Page(TypedDict, total=False):
@@ -26,8 +36,17 @@ class Page(TypedDict, total=False):
     offset: int
 
 
-class Ranking(Page, total=False):
+class Rescored(Page, total=False):
     rescorer_params: str | Sequence[str]
+
+
+class Ranking(Rescored, total=False):
+    filter: str | Sequence[str] | None
+    exclude: Ids | None
+    candidates: Ids | None
+    boosts: Mapping[str, float] | None  # by filter
+    caps: Mapping[str, int] | None  # by field
+    fields: str | Sequence[str] | None
 
 
 class UserRanking(Ranking, total=False):
@@ -55,47 +74,73 @@ def _tastes(given: Tastes, least: int = 1) -> list[str]:
     return [f"{item}={float(value)}" for item, value in zip(items, strengths, strict=True)]
 
 
+class Scored(tuple[str, N]):
+    """An id and its score. It also has the `fields` that were asked for."""
+
+    fields: Mapping[str, Any] = {}
+
+    def __repr__(self: Any) -> str:
+        return tuple.__repr__(self) + (f" with {self.fields}" if self.fields else "")
+
+
+Ranked = list[Scored[float]]
+
+
+def _scored(found: Mapping[str, Any], by: str) -> Scored[Any]:
+    row: Scored[Any] = Scored((found["id"], found[by]))
+    if "fields" in found:
+        row.fields = found["fields"]
+    return row
+
+
 class RecommenderCalls(Calls):
     async def _ask(self, model: str | None, *segments: str) -> Any:
         return await self._link.get(self._link.path(model, *segments))
 
     async def _ranked(self, options: Page, *segments: str, by: str = "value") -> list[Any]:
-        return [(each["id"], each[by]) for each in await self._found(options, segments)]
+        return [_scored(each, by) for each in await self._found(options, segments)]
 
     async def _found(self, options: Page, segments: Sequence[str], **params: Any) -> Any:
         for name, value in options.items():
-            if name in _PARAMETERS:
-                params[_PARAMETERS[name]] = value
-            elif name != "model":
+            if name not in (*_PARAMETERS, "model"):
                 raise TypeError(unknown("option", name, ["model", *_PARAMETERS]))
-        return await self._link.get(self._link.path(options.get("model"), *segments), params)
+            if name != "model" and value is not None:
+                params[_PARAMETERS[name]] = value
+        path = self._link.path(options.get("model"), *segments)
+        if not (body := {name: params.pop(name) for name in _POSTED & params.keys()}):
+            return await self._link.get(path, params)
+        for name in body.keys() & {"exclude", "candidates"}:
+            body[name] = _ids(body[name], least=0)
+        content = orjson.dumps(body, dict, orjson.OPT_SERIALIZE_NUMPY)
+        answer = await self._link.request("POST", path, params=params, content=content)
+        return orjson.loads(answer.content)
 
     @call
-    async def recommend(self, user: Id, **options: Unpack[UserRanking]) -> Scores:
+    async def recommend(self, user: Id, **options: Unpack[UserRanking]) -> Ranked:
         """The best items for a user, and their scores."""
         return await self._ranked(options, "recommend", id_text(user))
 
     @call
-    async def recommend_to_many(self, users: Ids, **options: Unpack[UserRanking]) -> Scores:
+    async def recommend_to_many(self, users: Ids, **options: Unpack[UserRanking]) -> Ranked:
         """The best items for a group."""
         return await self._ranked(options, "recommendToMany", *_ids(users))
 
     @call
-    async def recommend_to_anonymous(self, items: Tastes, **options: Unpack[Ranking]) -> Scores:
+    async def recommend_to_anonymous(self, items: Tastes, **options: Unpack[Ranking]) -> Ranked:
         """The best other items for someone with just these items, or `{item: strength}`."""
         return await self._ranked(options, "recommendToAnonymous", *_tastes(items))
 
     @call
     async def recommend_with_context(
         self, user: Id, items: Tastes, **options: Unpack[UserRanking]
-    ) -> Scores:
+    ) -> Ranked:
         """The best other items for a user, as if these events had happened too."""
         if context := _tastes(items, least=0):
             return await self._ranked(options, "recommendWithContext", id_text(user), *context)
         return await self._ranked(options, "recommend", id_text(user))
 
     @call
-    async def similar_items(self, items: Ids, **options: Unpack[Ranking]) -> Scores:
+    async def similar_items(self, items: Ids, **options: Unpack[Ranking]) -> Ranked:
         """The items that are most like this one, or like these together."""
         return await self._ranked(options, "similarity", *_ids(items))
 
@@ -119,17 +164,16 @@ class RecommenderCalls(Calls):
         return float(await self._ask(model, "estimateForAnonymous", id_text(to), *_tastes(items)))
 
     @call
-    async def related(self, item: Id, **options: Unpack[Ranking]) -> Scores:
+    async def related(self, item: Id, **options: Unpack[Ranking]) -> Ranked:
         """What is bought or viewed with an item."""
         return await self._ranked(options, "related", id_text(item))
 
     @call
-    async def explain(
-        self, user: Id, **options: Unpack[UserRanking]
-    ) -> list[tuple[str, float, list[str]]]:
-        """As `recommend`, with the user's items that contributed most to each."""
+    async def explain(self, user: Id, **options: Unpack[UserRanking]) -> list[tuple[Any, ...]]:
+        """Each id and score, the user's items that contributed most to it, and any `fields`."""
         found = await self._found(options, ["recommend", id_text(user)], explain=True)
-        return [(each["id"], each["value"], each["because"]) for each in found]
+        keys = "id", "value", "because", "fields"
+        return [tuple(each[key] for key in keys if key in each) for each in found]
 
     @call
     async def because(self, user: Id, item: Id, **options: Unpack[Page]) -> Scores:
@@ -142,12 +186,12 @@ class RecommenderCalls(Calls):
         return await self._ranked(options, "mostSurprising", id_text(user))
 
     @call
-    async def most_popular_items(self, **options: Unpack[Ranking]) -> Counts:
+    async def most_popular_items(self, **options: Unpack[Ranking]) -> list[Scored[int]]:
         """Items, and how many users know each."""
         return await self._ranked(options, "mostPopularItems", by="count")
 
     @call
-    async def most_active_users(self, **options: Unpack[Ranking]) -> Counts:
+    async def most_active_users(self, **options: Unpack[Rescored]) -> Counts:
         """Users, and how many items each knows."""
         return await self._ranked(options, "mostActiveUsers", by="count")
 

@@ -131,6 +131,11 @@ class WritingCalls(Calls):
         await self._link.request("DELETE", path)
 
     @call
+    async def erase(self, user: Id, *, model: str | None = None) -> None:
+        """Erase all that a user has done so far, from the answers and then from the store."""
+        await self._link.request("DELETE", self._link.path(model, "users", id_text(user)))
+
+    @call
     async def send_rows(
         self, model: str, rows: "pa.Table", source: str | None = None, start: int = 0
     ) -> None:

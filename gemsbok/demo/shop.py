@@ -1,5 +1,7 @@
 """A generated shop: shoppers who each care about one or two departments."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -26,6 +28,17 @@ DEPARTMENTS = {
 }
 SHOPPERS = 3000
 SHOPPER, HAS_BOUGHT, BUYS_NEXT = "shopper-1", ("tent", "head-torch"), "coffee-grinder"
+FILTER = "department = 'camping' and price < 50"
+NEW_ITEM = {"id": "pour-over-cone", "department": "coffee", "price": 14.5, "new": True}
+
+
+def catalogue(seed: int = 0) -> list[dict[str, Any]]:
+    random = np.random.default_rng(seed)
+    return [
+        {"id": item, "department": department, "price": int(random.integers(3, 90)) + 0.5}
+        for department, items in DEPARTMENTS.items()
+        for item in items.split()
+    ]
 
 
 def purchases(seed: int = 0) -> pa.Table:

@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -50,28 +51,46 @@ def _show(client: Client) -> None:
     rows = shop.purchases()
     _say(f"Loading a generated shop: {len(rows):,} purchases by {shop.SHOPPERS:,} shoppers.")
     client.send_rows("default", rows)
+    client.send_items(shop.catalogue())
     _say("Training.")
     client.train("default")
 
-    def recommended() -> Any:
-        return client.get(f"/recommend/{shop.SHOPPER}", howMany=6)
+    def recommended(**params: Any) -> Any:
+        return client.get(f"/recommend/{shop.SHOPPER}", **{"howMany": 6} | params)
 
     before = recommended()
     _list(f"{shop.SHOPPER} has bought {' and '.join(shop.HAS_BOUGHT)}. Recommended:", before)
-    client.request(
-        "POST", "/events", json={"user": shop.SHOPPER, "item": shop.BUYS_NEXT, "strength": 3}
-    )
-    sent = time.monotonic()
-    while (after := recommended()) == before:
-        if time.monotonic() - sent > 60:
-            raise GemsbokError("the event did not change the recommendations within a minute")
-        time.sleep(0.002)
-    elapsed = (time.monotonic() - sent) * 1000
+    client.send({"user": shop.SHOPPER, "item": shop.BUYS_NEXT, "type": "purchase", "strength": 3})
+    after, elapsed = _changed(recommended, before)
     _list(f"One event: {shop.SHOPPER} buys a {shop.BUYS_NEXT}. {elapsed:.0f} ms later:", after)
+    _list("With explain=true:", recommended(howMany=3, explain="true"))
+    fields = "department,price"
+    _list(f"With the filter {shop.FILTER}:", recommended(filter=shop.FILTER, fields=fields))
+
+    new = shop.NEW_ITEM["id"]
+    client.send_items(shop.NEW_ITEM)
+    found, elapsed = _changed(lambda: recommended(candidates=new, fields=fields), [])
+    _list(f"A new item, which nobody has bought. {elapsed:.0f} ms later it can be ranked:", found)
+    _list("Its fields have placed it next to:", client.get(f"/similarity/{new}", howMany=3))
+
+
+def _changed(ask: Callable[[], Any], before: Any) -> tuple[Any, float]:
+    """The first answer that differs, and the milliseconds until it came."""
+    sent = time.monotonic()
+    while (after := ask()) == before:
+        if time.monotonic() - sent > 60:
+            raise GemsbokError("a write did not change the recommendations within a minute")
+        time.sleep(0.002)
+    return after, (time.monotonic() - sent) * 1000
 
 
 def _list(title: str, scores: list[dict[str, Any]]) -> None:
-    _say("\n".join([f"\n{title}", *(f"  {s['id']:<18} {s['value']:.2f}" for s in scores)]))
+    _say(f"\n{title}")
+    for each in scores:
+        notes = [*map(str, each.get("fields", {}).values())]
+        if each.get("because"):
+            notes.append(f"because of {', '.join(each['because'])}")
+        _say("  ".join([f"  {each['id']:<18} {each['value']:.2f}", *notes]))
 
 
 def _invitation(deployment: Deployment) -> str:
@@ -82,6 +101,7 @@ It is still running. In another terminal, try:
   curl '{url}/recommend/{shop.SHOPPER}?howMany=5'
   curl {url}/events --json '{{"user": "me", "item": "capo"}}'
   curl {url}/recommend/me
+  curl -G {url}/recommend/me --data-urlencode 'filter=price < 30' -d fields=price
   curl {url}/similarity/trowel
   {shlex.quote(sys.argv[0])} status --dir {shlex.quote(str(deployment.dir))}
 

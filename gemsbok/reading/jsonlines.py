@@ -45,6 +45,12 @@ class JsonLines(Tabular):
         for block in self._content.blocks():
             yield Piece(partial(self._parse, block, keys), block.done)
 
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that is not blank, and its number."""
+        for block in self._content.blocks():
+            numbered = enumerate(block.data.decode().split("\n"), block.line)
+            yield from (each for each in numbered if each[1].strip())
+
     def _meet(self, keys: list[str]) -> None:
         with self._lock:
             self.names = list(dict.fromkeys(self.names + keys))[:_MOST_KEYS]

@@ -19,6 +19,11 @@ from gemsbok.reading.cells import (
 from gemsbok.reading.rules import shown
 from gemsbok.reading.tabular import Tabular
 
+# As any locale writes them. Whether one can be read is for the reader to say.
+NUMERIC = (
+    r"^[-+−(]?[$€£¥]? ?[-−]?((\d+|\d{1,3}([., '’\x{a0}\x{202f}]\d{2,3})*[., '’\x{a0}\x{202f}]\d{3})"
+    r"([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?[ \x{a0}\x{202f}]?[%$€£¥]?[-)]?$|^[-+]?(?i:inf(inity)?)$"
+)
 # "1,234" and "1.234" may be a thousand and more, or one and a bit. No other number is in doubt.
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TELLING = (
@@ -39,10 +44,15 @@ _FLAGS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no"
 class Numbers(Reader):
     """Gives float64. Unless `decimal` is given, the first number that tells settles the mark."""
 
-    def __init__(self, table: Tabular, column: int, what: str, decimal: str | None = None) -> None:
+    def __init__(
+        self, table: Tabular, column: int, what: str, decimal: str | Once[str | None] | None = None
+    ) -> None:
         super().__init__(table, column)
         self._what = what
-        self._mark = Once(lambda: decimal or decimal_mark(table, [column]))
+        if isinstance(decimal, Once):  # which several columns share
+            self._mark = decimal
+        else:
+            self._mark = Once(lambda: decimal or decimal_mark(table, [column]))
 
     def read(self, raw: pa.Array) -> Cells:
         kind = raw.type

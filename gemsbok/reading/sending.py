@@ -7,6 +7,7 @@
 4. Send the rest of the spool in order, one request at a time.
 """
 
+import io
 import math
 import shutil
 import tempfile
@@ -29,6 +30,7 @@ from gemsbok.reading.columns import is_header
 from gemsbok.reading.content import Content, opened
 from gemsbok.reading.files import EventFile, LineFile, Options, RowFile
 from gemsbok.reading.formats import as_table
+from gemsbok.reading.item_files import item_table, read_items
 from gemsbok.reading.tabular import in_order
 
 CHUNK_ROWS, CHUNK_BYTES = 1_000_000, 64_000_000
@@ -44,6 +46,10 @@ class Receiver(Protocol):
     def source_rows(self, model: str, source: str) -> int: ...
 
     def send_rows(self, model: str, rows: pa.Table, source: str | None, start: int) -> None: ...
+
+
+class ItemReceiver(Protocol):
+    def send_item_rows(self, model: str, rows: pa.Table) -> None: ...
 
 
 @dataclass
@@ -88,7 +94,7 @@ def send_file(
             )
         outcome = Outcome(cuts[-1], had, spool.bad, spool.first_bad, None, file.explain())
         if spool.bad and had < outcome.rows:
-            outcome.set_aside = _keep(spool.bad_rows, "stdin" if path == "-" else Path(path).name)
+            outcome.set_aside = _keep(spool.bad_rows, path)
 
         def load(start: int, end: int) -> pa.Table:
             return file.finish(spool.rows(start, end)).combine_chunks()
@@ -138,6 +144,38 @@ def read_events(
         return file.finish(spool.rows(0, rows)), outcome
 
 
+def send_items(
+    client: ItemReceiver,
+    model: str,
+    path: str,
+    options: Options = Options(),  # noqa: B008 (it is frozen)
+    skip_bad: bool = False,
+    progress: Callable[[str, float], None] = lambda stage, done: None,
+) -> Outcome:
+    """A row replaces its item, so a catalogue is sent whole each time."""
+    progress("reading", 0)
+    with opened(path, options.encoding) as content, item_table(content, options) as table:
+        found = read_items(table, options)
+    outcome = Outcome(len(found.rows), 0, len(found.bad), explanation=found.explanation)
+    if found.bad:
+        outcome.first_bad = _first_bad(table.unit, found.bad[0], skip_bad)
+        if not outcome.rows:
+            raise BadInput(f"no row is good; {outcome.first_bad}")
+        lines = io.BytesIO(b"".join(orjson.dumps(row) + b"\n" for row in found.bad))
+        outcome.set_aside = _keep(lines, path)
+    progress("sending", 0)
+    client.send_item_rows(model, found.rows)
+    return outcome
+
+
+def _first_bad(unit: str, row: dict[str, Any], skip_bad: bool) -> str:
+    line, cause, *_ = row.values()
+    told = f"{unit} {line:,}: {cause}"
+    if not skip_bad:
+        raise BadInput(f"{told}. Nothing of this file was sent; --skip-bad sets bad rows aside")
+    return told
+
+
 def _source(digest: str, file: RowFile) -> str:
     return xxhash.xxh3_128_hexdigest(f"{digest} {file.meaning()}".encode())
 
@@ -153,11 +191,7 @@ class _Spool:
     def fill(self, file: RowFile, skip_bad: bool, progress: Callable[[float], None]) -> None:
         for good, bad, done in file.read():
             if bad:
-                line, cause, *_ = bad[0].values()
-                self.first_bad = self.first_bad or f"{file.unit} {line:,}: {cause}"
-                if not skip_bad:
-                    advice = "Nothing of this file was sent; --skip-bad sets bad rows aside"
-                    raise BadInput(f"{self.first_bad}. {advice}")
+                self.first_bad = self.first_bad or _first_bad(file.unit, bad[0], skip_bad)
                 self.bad += len(bad)
                 self.bad_rows.writelines(orjson.dumps(row) + b"\n" for row in bad)
             if len(good):
@@ -203,8 +237,9 @@ def _spooled(file: RowFile, skip_bad: bool, progress: Callable[[float], None]) -
                 return
 
 
-def _keep(bad_rows: IO[bytes], name: str) -> Path:
+def _keep(bad_rows: IO[bytes], source: str) -> Path:
     """Copy to a new file in the working folder."""
+    name = "stdin" if source == "-" else Path(source).name
     bad_rows.seek(0)
     for number in count(1):
         path = Path(f"{name[:60]}.bad{f'-{number}' if number > 1 else ''}.jsonl")

@@ -22,6 +22,11 @@ from gemsbok.reading.tabular import Tabular
 
 Integers = NDArray[np.int64]
 
+# What looks like a date. Whether it is one is for the reader to say.
+DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ]\pL{3,9}[- ,]+\d{2,4}"
+    r"|\pL{3,9} \d\d?, \d{4})([T ,]+\d\d?:\d\d.*)?$"
+)
 _NO_TIME = np.iinfo(np.int64).min
 _DAY = 86_400_000
 # Each unit's name, its length in milliseconds, and the least number that is taken to be in it.
@@ -98,6 +103,13 @@ class Times(Reader):
         rows = np.flatnonzero(bad & ~empty)
         faults = dict(zip(rows.tolist(), map(_cause, raw.take(rows).to_pylist()), strict=True))
         return Cells(pa.array(times, mask=bad | empty), faults)
+
+    def moments(self, texts: pa.Array) -> pa.Array:
+        """For dates of any year, with null for a text that is none."""
+        if "%" in self._form:
+            return self.read(texts).values
+        times = self._from_texts(texts.fill_null(""))
+        return pa.array(times, mask=times == _NO_TIME)
 
     def _by_pattern(self, text: str) -> int:
         try:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gemsbok.errors import BadInput
+from gemsbok.reading.numbers import NUMERIC
 from gemsbok.reading.rules import shown
-from gemsbok.table.infer import NUMERIC
 from gemsbok.table.layout import Declared, Layout, Names, numbered
 from gemsbok.table.values import FLAGS, NO_NUMBER, key
 

@@ -13,20 +13,13 @@ import pyarrow.compute as pc
 
 from gemsbok.errors import BadInput
 from gemsbok.reading.names import is_name_of
+from gemsbok.reading.numbers import NUMERIC
+from gemsbok.reading.times import DATE
 from gemsbok.table import values
 from gemsbok.table.layout import LONGEST_NAME, Declared, Found, Inferred, Names, numbered
 from gemsbok.table.settings import MOST_COLUMNS, Task, Type
 
-# As any locale writes them. Whether one can be read is for the reader to say.
-NUMERIC = (
-    r"^[-+−(]?[$€£¥]? ?[-−]?((\d+|\d{1,3}([., '’\x{a0}\x{202f}]\d{2,3})*[., '’\x{a0}\x{202f}]\d{3})"
-    r"([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?[ \x{a0}\x{202f}]?[%$€£¥]?[-)]?$|^[-+]?(?i:inf(inity)?)$"
-)
 _CODE = r"^(0\d{2,}|[-+]?\d{16,})$"  # a float would lose its zeros, or its last digits
-_DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?[- ]\pL{3,9}[- ,]+\d{2,4}"
-    r"|\pL{3,9} \d\d?, \d{4})([T ,]+\d\d?:\d\d.*)?$"
-)
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _ID_WORDS = {"id", "uuid", "guid", "uid", "identifier"}
 _SERIAL_WORDS = {"no", "nr", "number", "key", "code", "serial"}
@@ -77,7 +70,7 @@ class Profile:
             numeric = _array(pc.match_substring_regex(words, NUMERIC))
             self.numeric, numbers = counts[numeric].sum(), _roughly(words.filter(numeric))
             self.words = set(words.filter(~numeric)[: _FEW + 1].to_pylist())
-            self.dates = counts[_array(pc.match_substring_regex(words, _DATE))].sum()
+            self.dates = counts[_array(pc.match_substring_regex(words, DATE))].sum()
             self.spaces = counts @ pc.count_substring(words, " ").to_numpy()
         self._measure(numbers)
         if self.whole and len(numbers):

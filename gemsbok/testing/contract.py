@@ -18,6 +18,7 @@ from gemsbok import clock, generations, tables
 from gemsbok.app import App, Model
 from gemsbok.errors import BadInput, GemsbokError
 from gemsbok.replies import RAW
+from gemsbok.routes import EVENTS
 from gemsbok.settings import validated
 from gemsbok.testing import services
 from gemsbok.testing.answers import differences, misfits
@@ -163,7 +164,7 @@ class Contract:
                 services.ingest(sample.app, row, sample.now, self.path)
                 raise AssertionError(f"{row!r:.200} was accepted; refuse it in `check`")
         model, accepted = sample.built.load(), [sample.early]
-        for write in sample.app.writes:
+        for write in (each for each in sample.app.writes if each.kind == EVENTS):
             for body in (b"\xff\xfe", *_ODD_TEXTS) if "{" not in write.path else ():
                 with _saying(f"on {body!r:.20} to /{write.path}; `check` should raise BadRow"):
                     try:

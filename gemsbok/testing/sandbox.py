@@ -4,11 +4,13 @@ from typing import Any
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gemsbok import clock, tables
 from gemsbok.app import App, Model, Score
 from gemsbok.errors import BadInput, NotFound, Unavailable, unknown
 from gemsbok.replies import RAW
+from gemsbok.routes import ERASURES, EVENTS
 from gemsbok.testing import services
 from gemsbok.testing.services import Body, Built
 
@@ -28,6 +30,7 @@ class Sandbox:
         self.app = services.start(app, settings)
         self._now = clock.now()
         self._rows: list[pa.Table] = []
+        self._extras: dict[str, pa.Table] = {}
         self._copies: tuple[Model, Model] | None = None  # speed's and serving's
 
     @property
@@ -40,14 +43,31 @@ class Sandbox:
     def send(self, body: Body = "", path: str | None = None, method: str = "POST") -> None:
         """Write text, a list of lines, or JSON objects. A trained model learns them at once."""
         self.app, rows = services.ingest(self.app, body, self._now, path, method)
-        if len(rows):
+        if not len(rows):
+            return
+        if (kind := services.kind_of(self.app, path, method)) == EVENTS:
             self._rows.append(rows)
-            if self._copies:
-                self.model.apply(services.sent(self._copies[0].learn(rows)))
+        else:
+            self._keep(kind, rows)
+        if self._copies:
+            speed = self._copies[0]
+            changes = speed.learn(rows) if kind == EVENTS else speed.learn_extra(kind, rows)
+            self.model.apply(services.sent(changes))
+
+    def _keep(self, kind: str, rows: pa.Table) -> None:
+        """As the archive does: the latest row for each key, and no erased user's events."""
+        key = self.app.extras[kind].key
+        if kind == ERASURES:
+            self._rows = [
+                own.filter(pc.invert(pc.is_in(own[key], rows[key]))) for own in self._rows
+            ]
+        rows = pa.concat_tables([self._extras.get(kind, rows[:0]), rows])
+        latest = {value: at for at, value in enumerate(rows[key].to_pylist())}
+        self._extras[kind] = rows.take(sorted(latest.values()))
 
     def train(self) -> None:
         """Build a generation from all that was sent, and serve it."""
-        built = Built(self.app, self._sent(), self._now)
+        built = Built(self.app, self._sent(), self._now, extras=self._extras)
         self._copies = built.load(), built.load()
 
     def score(self, test_fraction: float = 0.1) -> Score | None:

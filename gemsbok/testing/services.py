@@ -4,6 +4,7 @@ import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +19,7 @@ from gemsbok.app import App, History, Model, Score, Tables, Unsettled
 from gemsbok.catalog import configured, create_app
 from gemsbok.errors import BadInput, NotFound, unknown
 from gemsbok.http.endpoints import Endpoint, Router
-from gemsbok.routes import Ask, Query, Slow, Write, read_params
+from gemsbok.routes import EVENTS, Ask, Query, Slow, Write, read_params
 from gemsbok.selection.split import Survey
 from gemsbok.settings import ModelSettings
 from gemsbok.store import Store
@@ -57,18 +58,25 @@ def ingest(
     except Unsettled as first:
         app = app.using(app.settings, first.proposal)
         rows = write.parse(app, parts, *segments)
-    app.check(rows)
+    app.extras.get(write.kind, app).check(rows)
     times = rows["time"].fill_null(pa.scalar(now, rows["time"].type))
     rows = rows.set_column(rows.schema.get_field_index("time"), "time", times)
     return app, tables.from_bytes(tables.to_bytes(rows))
 
 
+def kind_of(app: App[Any], path: str | None, method: str) -> str:
+    """Of the rows that a route writes."""
+    return EVENTS if path is None else _find(app.writes, method, path)[0].kind
+
+
 class Built:
     """A generation, trained on `blocks` Parquet files of the rows, saved and mapped read-only."""
 
-    def __init__(self, app: App[Any], rows: pa.Table, now: int, blocks: int = 1) -> None:
+    def __init__(
+        self, app: App[Any], rows: pa.Table, now: int, blocks: int = 1, extras: Tables | None = None
+    ) -> None:
         with _history(app, rows, now, blocks) as (history, store):
-            saved = generations.save(store, app.train(history))
+            saved = generations.save(store, app.train(replace(history, extra=(extras or {}).get)))
             settings = app.settings.model_dump_json(exclude=set(app.live))
             self._generation = Generation(1, app.format, settings, 0, len(rows), now, 0, saved)
             self._arrays = generations.map_arrays(store, self._generation)

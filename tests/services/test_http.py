@@ -56,7 +56,11 @@ def test_openapi_describes_each_models_routes(site):
     assert {"/status", "/recommend/{user}", "/models/words/distinct/{word}"} <= paths.keys()
     assert paths["/models/shop/pref/{user}/{item}"].keys() == {"post", "delete"}
     names = [each["name"] for each in paths["/recommend/{user}"]["get"]["parameters"]]
-    assert names == ["user", "howMany", "offset", "rescorerParams", "considerKnownItems"]
+    assert names == [
+        *("user", "howMany", "offset", "rescorerParams"),
+        *("filter", "exclude", "candidates", "boost", "cap", "fields"),
+        *("explain", "considerKnownItems"),
+    ]
 
 
 def test_every_route_is_in_the_docs(site, request):

@@ -6,6 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from gemsbok.app import Arrays, History, Model, Score, Trained
+from gemsbok.apps.als import erase
+from gemsbok.apps.als.catalogue import routes as catalogue
+from gemsbok.apps.als.catalogue.language import parser
 from gemsbok.apps.als.export import EXPORTS
 from gemsbok.apps.als.queries import QUERIES
 from gemsbok.apps.als.rescore import rescorer
@@ -13,6 +16,10 @@ from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.clock import Clock
 from gemsbok.evaluation import Plan, Report
 from gemsbok.kinds import EventApp
+from gemsbok.reading.items import ITEMS
+from gemsbok.routes import ERASURES
+
+_RULES: dict[str, Any] = {"filter": None, "boosts": {}, "caps": {}}
 
 
 class Recommender(EventApp[AlsSettings]):
@@ -20,9 +27,11 @@ class Recommender(EventApp[AlsSettings]):
 
     Settings = AlsSettings
     sample_rows = 400_000
-    live = frozenset({"known_items", "rescorers"})
+    live = frozenset({"known_items", "rescorers", *_RULES})
     formerly = {"ranking": "als", "weights": {}}
-    queries = QUERIES
+    extras = {ITEMS: catalogue.EXTRA, ERASURES: erase.EXTRA}
+    writes = (*EventApp.writes, *catalogue.WRITES, erase.WRITE)
+    queries = (*QUERIES, catalogue.QUERY)
     exports = EXPORTS
 
     def __init__(self, settings: AlsSettings) -> None:
@@ -37,7 +46,12 @@ class Recommender(EventApp[AlsSettings]):
         else:
             from gemsbok.apps.als.train import train
 
-        return train(history, self.settings)
+        trained = train(history, self.settings)
+        if history.trial or not (items := history.extra(ITEMS)):
+            return trained
+        from gemsbok.apps.als.catalogue.build import with_catalogue
+
+        return with_catalogue(trained, items)
 
     def load(self, arrays: Arrays, clock: Clock) -> Model:
         from gemsbok.apps.als.model import AlsModel
@@ -55,11 +69,14 @@ class Recommender(EventApp[AlsSettings]):
     ) -> Report:
         from gemsbok.apps.als.evaluate import evaluate
 
-        return evaluate(self, rows, plan, progress)
+        # A file of events has no catalogue for the rules to go by.
+        plain = self.using(self.settings.model_copy(update=_RULES), self.inferred)
+        return evaluate(plain, rows, plan, progress)
 
     def warm(self) -> None:
         from gemsbok.apps.als import exhaustive, model, solver, topn  # noqa: F401
 
+        parser()
         solver.warm(self.settings.rank)
         topn.warm(self.settings.rank)
         if self.settings.ranking == "blend":

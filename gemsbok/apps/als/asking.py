@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from gemsbok.app import Array
+from gemsbok.apps.als.catalogue.wishes import Wishes
 from gemsbok.errors import BadInput, UnknownId
 from gemsbok.routes import Ask
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 Scores = Iterable[tuple[str, float]]
 MOST, MOST_EXPLAINED = 100_000, 100
 FEW_IDS, SHORT_HISTORY, SHORT_FOLD = 20, 5000, 500  # what a hurried query takes on
-_FLAG = BeforeValidator(lambda text: text.lower() == "true")
+_FLAG = BeforeValidator(lambda given: str(given).lower() == "true")
 
 
 class Page(BaseModel, frozen=True):
@@ -33,11 +34,15 @@ class RescoredPage(Page, frozen=True):
     rescorerParams: tuple[str, ...] = ()
 
 
-class CountPage(RescoredPage, frozen=True):
+class ActivePage(RescoredPage, frozen=True):
     howMany: int = Field(10, ge=0)
 
 
-class TopPage(RescoredPage, frozen=True):
+class CountPage(Wishes, ActivePage, frozen=True):
+    pass
+
+
+class TopPage(Wishes, RescoredPage, frozen=True):
     @model_validator(mode="after")
     def _not_too_far(self) -> Self:
         if self.end > MOST:

@@ -27,6 +27,13 @@ class Counts:
             self._update()
             return with_room(self._counts[side], count)[:count].astype(np.float64)
 
+    def of(self, side: str, numbers: Array) -> Array:
+        with self._lock:
+            self._update()
+            counts = self._counts[side]
+            found: Array = counts.take(numbers, mode="clip") * (numbers < len(counts))
+            return found
+
     def largest(self, side: str, count: int, only: Array | None = None) -> tuple[Array, Array]:
         """The numbers with the largest counts above zero, and those counts. `only` is a mask."""
         with self._lock:

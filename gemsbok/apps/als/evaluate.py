@@ -12,9 +12,10 @@ from gemsbok.app import App, Array
 from gemsbok.apps.als import history, recommending
 from gemsbok.apps.als.asking import TopPage, UserPage
 from gemsbok.apps.als.model import AlsModel
-from gemsbok.apps.als.ranking import NOTHING, Dot
+from gemsbok.apps.als.ranking import Dot
 from gemsbok.apps.als.replay import Replay, related_pair
 from gemsbok.apps.als.rescore import highest
+from gemsbok.apps.als.rules import NOTHING
 from gemsbok.dataflow import in_process
 from gemsbok.errors import BadInput, UnknownId
 from gemsbok.evaluation import Measures, Plan, Report
@@ -166,7 +167,7 @@ class Trial:
         else:
             count = self._stage.plan.how_many
             batch = self._numbers[
-                Dot(frozen, vector).top(Ask(None), count, self._built[exclude], None)[0]
+                Dot(frozen, vector).top(Ask(None), count, self._built[exclude])[0]
             ]
         return {
             OURS: self._ask(recommending.recommend, UserPage, user),

@@ -27,4 +27,7 @@ def scores(items: Vectors, query: Array, cosine: bool, count: int) -> Array:
     found = np.empty(count)
     _fill(items.stored, query, length, cosine, found[:stored])
     _fill(items.take(np.arange(stored, count)), query, length, cosine, found[stored:])
+    if len(moved := (changed := items.changed())[changed < stored]):
+        _fill(items.take(moved), query, length, cosine, again := np.empty(len(moved)))
+        found[moved] = again
     return found

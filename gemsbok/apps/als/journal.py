@@ -140,6 +140,16 @@ class Journal:
         stored = starts[row + 1] - starts[row] if row < len(starts) - 1 else 0
         return int(stored + added[min(row, len(added) - 1)])
 
+    def added(self, rows: Array) -> Array:
+        """How many events each has besides the stored ones."""
+        return self._added.take(rows, mode="clip")
+
+    def idle(self, start: int, stop: int) -> Array:
+        """Which of these rows had nothing added."""
+        found, added = np.ones(stop - start, bool), self._added[start:stop]
+        found[: len(added)] = added == 0
+        return found
+
     def lots(self, rows: Array) -> list[Array]:
         """The rows, cut so that no lot's events take much memory."""
         starts = self.stored.starts

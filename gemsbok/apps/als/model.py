@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 
 from gemsbok.app import CHOICES, Array, Arrays, Model, Tables, unpacked
 from gemsbok.apps.als import explain, history, solver, topn
+from gemsbok.apps.als.catalogue.choosing import Chooser
+from gemsbok.apps.als.catalogue.stock import Stock, trained_items
 from gemsbok.apps.als.counts import Counts
+from gemsbok.apps.als.erase import erase
 from gemsbok.apps.als.history import Events, Pairs
 from gemsbok.apps.als.journal import NO_EVENTS, Journal
 from gemsbok.apps.als.ranking import Dot, Scorer
@@ -19,6 +22,7 @@ from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.apps.als.vectors import Vectors
 from gemsbok.clock import Clock
 from gemsbok.ids import Ids
+from gemsbok.routes import ERASURES
 
 if TYPE_CHECKING:
     from gemsbok.apps.als.blend.scorers import Blend
@@ -31,12 +35,21 @@ _YARDSTICK = 50
 class Side:
     """The users, or the items."""
 
-    def __init__(self, arrays: Arrays, name: str, settings: AlsSettings, stored: Events) -> None:
+    def __init__(
+        self,
+        arrays: Arrays,
+        name: str,
+        settings: AlsSettings,
+        stored: Events,
+        trained: int | None = None,
+    ) -> None:
         self.ids = Ids(arrays, f"{name}.ids")
+        # Any stored ones after these are items that have fields, and had no events.
+        self.trained = self.ids.stored if trained is None else trained
         self.vectors = Vectors(arrays[f"{name}.vectors"])
         self.journal = Journal(stored)
         # Solves a row of the other side against this one.
-        self.folder = solver.Folder(settings.loss, arrays[f"{name}.gram"], self.ids.stored)
+        self.folder = solver.Folder(settings.loss, arrays[f"{name}.gram"], self.trained)
         texts = (pa.py_buffer(arrays[f"{name}.ids.{part}"]) for part in ("offsets", "bytes"))
         self._stored_ids = pa.LargeStringArray.from_buffers(self.ids.stored, *texts)
 
@@ -74,7 +87,7 @@ class Side:
 
 
 class AlsModel(Model):
-    """Users' vectors move with their events. Of the items, only new ones do."""
+    """Users' vectors move with their events. Of the items, only untrained ones do."""
 
     quick_budget = topn.QUICK
 
@@ -87,7 +100,7 @@ class AlsModel(Model):
         self.settings, self.clock = settings, clock
         stored = Events(*(arrays[f"history.{part}"] for part in Events._fields))
         self.users = Side(arrays, "users", settings, stored)
-        self.items = Side(arrays, "items", settings, NO_EVENTS)
+        self.items = Side(arrays, "items", settings, NO_EVENTS, trained_items(arrays))
         index = {k.removeprefix("index."): v for k, v in arrays.items() if k.startswith("index.")}
         self.index = topn.Index(self.items.vectors.stored, index)
         self.counts = Counts(arrays, self.users.journal)
@@ -101,6 +114,9 @@ class AlsModel(Model):
             from gemsbok.apps.als.blend import scorers  # compiled only where it is used
 
             self.blend = scorers.Blend(arrays)
+            self.blend.make_room(len(self.items.ids))
+        self.stock = Stock(self, arrays)
+        self.chooser = Chooser(self)
 
     def learn(self, rows: pa.Table) -> Tables:
         strengths = history.strengths_and_times(rows, self.settings.weights)[0]
@@ -118,11 +134,17 @@ class AlsModel(Model):
         changes = {"events": events, "users": self.users.table(users)}
         return changes | {"items": self.items.table(items)} if len(items) else changes
 
+    def learn_extra(self, kind: str, rows: pa.Table) -> Tables:
+        return erase(self, rows) if kind == ERASURES else self.stock.learn(rows)
+
     def apply(self, changes: Tables) -> None:
-        self._record(changes["events"])
-        if "items" in changes:
-            self.items.set_from(changes["items"])
-        self.users.set_from(changes["users"])
+        if "events" in changes:
+            self._record(changes["events"])
+        if "catalogue" in changes:
+            self.stock.apply(changes)
+        for name, side in ("items", self.items), ("users", self.users):
+            if name in changes:
+                side.set_from(changes[name])
 
     def changes(self) -> Tables:
         users, items, strengths, times = self.users.journal.entries(0, self.users.journal.size)
@@ -133,9 +155,13 @@ class AlsModel(Model):
             "time": times,
             "delete": np.isnan(strengths),
         }
-        sides = {"users": self.users, "items": self.items}
-        moved = {name: side.table(side.vectors.changed()) for name, side in sides.items()}
-        return {"events": pa.table(events)} | moved
+        items = self.items.vectors.changed()
+        return {
+            "events": pa.table(events),
+            "users": self.users.table(self.users.vectors.changed()),
+            "items": self.items.table(items[self.items.journal.added(items) > 0]),
+            **self.stock.changes(),
+        }
 
     def _record(self, events: pa.Table) -> tuple[Array, Array]:
         users, items = self.number(events["user"], events["item"])
@@ -145,12 +171,14 @@ class AlsModel(Model):
     # Learning has three steps. Validation takes them apart, to solve only whom it asks about.
 
     def number(self, users: pa.ChunkedArray, items: pa.ChunkedArray) -> tuple[Array, Array]:
-        before = len(self.items.ids)
-        numbers = self.users.ids.add(users), self.items.ids.add(items)
+        return self.users.ids.add(users), self.number_items(items)
+
+    def number_items(self, items: pa.ChunkedArray) -> Array:
+        before, numbers = len(self.items.ids), self.items.ids.add(items)
         if len(added := np.arange(before, len(self.items.ids), dtype=np.int32)):
             if self.blend:
                 self.blend.make_room(len(self.items.ids))
-            # The index takes live row n for new item n, so each gets its row at once and in order.
+            # The index expects a live row for each new item.
             nothing = np.zeros((len(added), self.settings.rank), np.float32)
             self.items.vectors.set(added, nothing, np.zeros(len(added), bool))
         return numbers
@@ -159,28 +187,31 @@ class AlsModel(Model):
         self.users.journal.append(users, items, strengths, times)
         if self.blend:
             self.blend.add(self.users.journal, self.users.journal.size - len(users))
-        if (new := items >= self.items.ids.stored).any():
+        if (new := items >= self.items.trained).any():
             self.items.journal.append(items[new], users[new], strengths[new], times[new])
 
     def place(self, users: Array, items: Array) -> tuple[Array, Array]:
         """Solve what events with these have changed. Returns the users and items that moved."""
         users = np.unique(users)
-        met = self._solve(self.users, users, self.items)
+        met = self.solve(self.users, users, self.items)
         # New items are placed by their users, including one who has only now got a vector.
-        items = np.union1d(items[items >= self.items.ids.stored], met)
+        items = np.union1d(items[items >= self.items.trained], met)
         if len(items):
-            waiting = self._solve(self.items, items, self.users)
-            self._solve(self.users, waiting, self.items)
+            waiting = self.solve(self.items, items, self.users)
+            self.solve(self.users, waiting, self.items)
             users = np.union1d(users, waiting)
         return users, items
 
-    def _solve(self, side: Side, numbers: Array, other: Side) -> Array:
+    def solve(self, side: Side, numbers: Array, other: Side) -> Array:
         """Solve rows again. Returns those of their others that have no vector yet."""
         waiting = []
         for lot in side.journal.lots(numbers):
             pairs = self.pairs(side.journal.gather(lot))
-            side.vectors.set(lot, *self.fold(pairs, other))
-            new = pairs.others[pairs.others >= other.ids.stored]
+            solved = self.fold(pairs, other)
+            if side is self.items:
+                solved = self.stock.steadied(lot, *solved)
+            side.vectors.set(lot, *solved)
+            new = pairs.others[pairs.others >= other.trained]
             waiting.append(new[~other.vectors.present(new)])
         return np.unique(np.concatenate(waiting))
 

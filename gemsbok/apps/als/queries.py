@@ -10,6 +10,7 @@ from gemsbok.app import Array
 from gemsbok.apps.als.asking import (
     FEW_IDS,
     SHORT_FOLD,
+    ActivePage,
     CountPage,
     ExplainedPage,
     Page,
@@ -21,6 +22,7 @@ from gemsbok.apps.als.asking import (
     lookup,
 )
 from gemsbok.apps.als.recommending import (
+    Rows,
     recommend,
     recommend_to_anonymous,
     recommend_to_many,
@@ -28,9 +30,10 @@ from gemsbok.apps.als.recommending import (
     related,
     similarity,
 )
-from gemsbok.apps.als.rescore import Ranking
-from gemsbok.replies import ANNOTATED, COUNTS, NUMBER, NUMBERS, SCORES, STRINGS
-from gemsbok.routes import Ask, Query
+from gemsbok.apps.als.rescore import Ranking, highest
+from gemsbok.apps.als.rules import NOTHING, Ranked, Rules
+from gemsbok.replies import ANNOTATED, ANNOTATED_COUNTS, COUNTS, NUMBER, NUMBERS, SCORES, STRINGS
+from gemsbok.routes import Ask, Query, also_posted
 
 if TYPE_CHECKING:
     from gemsbok.apps.als.model import AlsModel, Side
@@ -100,27 +103,45 @@ def representative_items(model: "AlsModel", ask: Ask) -> list[str]:
     return model.items.ids.texts(candidates[vectors.take(candidates).argmax(axis=0)])
 
 
-def _most(model: "AlsModel", ask: Ask, route: str, name: str) -> Scores:
-    side, only = getattr(model, name), None
-    if model.rescorers:
-        counted = partial(model.counts.first, name)
-        ranking = Ranking(route, [], [], ask.params.rescorerParams, side, counted)
-        if (scores := ranking.rescored(model.rescorers)) is not None:
-            only = scores > -np.inf
-    if side is model.users and not (named := side.named(len(side.ids))).all():
-        only = named if only is None else only & named[: len(only)]
-    numbers, counts = model.counts.largest(name, ask.params.end, only)
-    return listed(side, numbers[ask.params.offset :], counts[ask.params.offset :])
+def _unless_dropped(model: "AlsModel", ask: Ask, route: str, name: str) -> Array | None:
+    """A mask of what the rescorers keep, if any of them answers."""
+    if not model.rescorers:
+        return None
+    counted = partial(model.counts.first, name)
+    ranking = Ranking(route, [], [], ask.params.rescorerParams, getattr(model, name), counted)
+    scores = ranking.rescored(model.rescorers)
+    return None if scores is None else scores > -np.inf
 
 
 def most_active_users(model: "AlsModel", ask: Ask) -> Scores:
     """The users who know the most items"""
-    return _most(model, ask, "mostActiveUsers", "users")
+    only = _unless_dropped(model, ask, "mostActiveUsers", "users")
+    if not (named := model.users.named(len(model.users.ids))).all():
+        only = named if only is None else only & named[: len(only)]
+    numbers, counts = model.counts.largest("users", ask.params.end, only)
+    return listed(model.users, numbers[ask.params.offset :], counts[ask.params.offset :])
 
 
-def most_popular_items(model: "AlsModel", ask: Ask) -> Scores:
+def most_popular_items(model: "AlsModel", ask: Ask) -> Rows:
     """The items that the most users know"""
-    return _most(model, ask, "mostPopularItems", "items")
+    only = _unless_dropped(model, ask, "mostPopularItems", "items")
+
+    def ranker(count: int, exclude: Array, rules: Rules) -> Ranked:
+        rules = rules if only is None else rules.besides(only)
+        if rules.boosts is None:
+            items, counts = model.counts.largest("items", count + len(exclude), rules.mask)
+            kept = np.flatnonzero(~np.isin(items, exclude))[:count]
+            return items[kept], counts[kept]
+        items = np.setdiff1d(rules.eligible, exclude, assume_unique=True)
+        scores = rules.boosted(items, model.counts.of("items", items))
+        best = highest(scores, count, above=0)
+        return items[best], scores[best]
+
+    items = model.chooser.choose(ask, ranker, NOTHING)[0][ask.params.offset :]
+    rows = listed(model.items, items, model.counts.of("items", items))
+    if not ask.params.fields:
+        return rows
+    return [(*row, note) for row, note in zip(rows, model.chooser.notes(ask, items), strict=True)]
 
 
 def known_items(model: "AlsModel", ask: Ask, user: str) -> list[str]:
@@ -147,7 +168,7 @@ def all_items(model: "AlsModel", ask: Ask) -> Iterable[str]:
     return _all_ids(model.items)
 
 
-QUERIES = (
+_RANKINGS = (
     Query("recommend/{user}", recommend, ANNOTATED, UserPage, quick=True),
     Query("recommendToMany/{users+}", recommend_to_many, ANNOTATED, UserPage, quick=True),
     Query(
@@ -166,14 +187,18 @@ QUERIES = (
     ),
     Query("related/{item}", related, ANNOTATED, TopPage, quick=True),
     Query("similarity/{items+}", similarity, ANNOTATED, TopPage, quick=True),
+    Query("mostPopularItems", most_popular_items, ANNOTATED_COUNTS, CountPage),
+)
+QUERIES = (
+    *_RANKINGS,
+    *map(also_posted, _RANKINGS),
     Query("similarityToItem/{to}/{items+}", similarity_to_item, NUMBERS, quick=True),
     Query("estimate/{user}/{items+}", estimate, NUMBERS, quick=True),
     Query("estimateForAnonymous/{to}/{items+}", estimate_for_anonymous, NUMBER, quick=True),
     Query("because/{user}/{item}", because, SCORES, Page, quick=True),
     Query("popularRepresentativeItems", representative_items, STRINGS),
-    Query("mostPopularItems", most_popular_items, COUNTS, CountPage),
     Query("mostSurprising/{user}", most_surprising, SCORES, Page, "inspect", quick=True),
-    Query("mostActiveUsers", most_active_users, COUNTS, CountPage, "inspect"),
+    Query("mostActiveUsers", most_active_users, COUNTS, ActivePage, "inspect"),
     Query("knownItems/{user}", known_items, STRINGS, scope="inspect", quick=True),
     Query("user/allIDs", all_users, STRINGS, scope="inspect"),
     Query("item/allIDs", all_items, STRINGS, scope="inspect"),

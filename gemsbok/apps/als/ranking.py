@@ -3,60 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gemsbok.app import Array
 from gemsbok.apps.als.rescore import Ranking, highest
+from gemsbok.apps.als.rules import NO_RULES, NOTHING, Ranked, Rules, sized, with_boosts
 from gemsbok.routes import Ask, Slow
 
 if TYPE_CHECKING:
     from gemsbok.apps.als.model import AlsModel
 
 About = tuple[str, Sequence[str], Sequence[str]]  # for rescorers: the route, its users and items
-Ranked = tuple[Array, Array]  # items and their scores, best first
-NOTHING = np.zeros(0, np.int32)
 _FEW_RESULTS = 100  # for a hurried query
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Arrays by item number. An item beyond the end of one is not eligible, or not boosted.
-
-    Keep one for as long as it holds, since it remembers what it has worked out.
-    """
-
-    mask: Array | None = None  # bool
-    boosts: Array | None = None  # above 0: a score is multiplied by it, or divided if negative
-
-    @cached_property
-    def lifted(self) -> "Rules":
-        """The eligible items whose boost is above 1."""
-        assert self.boosts is not None
-        above = self.boosts > 1
-        return Rules(above if self.mask is None else above & sized(self.mask, len(above), False))
-
-    @cached_property
-    def eligible(self) -> Array:
-        assert self.mask is not None
-        return np.flatnonzero(self.mask).astype(np.int32)
-
-    def boosted(self, items: Array, scores: Array) -> Array:
-        if self.boosts is None or not len(self.boosts):
-            return scores
-        factors = np.where(items < len(self.boosts), self.boosts.take(items, mode="clip"), 1)
-        return np.where(scores > 0, scores * factors, scores / factors)
-
-
-NO_RULES = Rules()
-
-
-def sized(values: Array, size: int, filler: object) -> Array:
-    if len(values) >= size:
-        return values[:size]
-    return np.concatenate([values, np.full(size - len(values), filler, values.dtype)])
 
 
 class Scorer(ABC):
@@ -95,15 +55,24 @@ class Dot(Scorer):
         return found
 
     def best(self, ask: Ask, count: int, exclude: Array, rules: Rules) -> Ranked | None:
-        return None if rules.boosts is not None else self.top(ask, count, exclude, rules.mask)
+        return with_boosts(lambda n, plain: self.top(ask, n, exclude, plain), count, rules)
 
-    def top(self, ask: Ask, count: int, exclude: Array, mask: Array | None) -> Ranked:
+    def top(self, ask: Ask, count: int, exclude: Array, rules: Rules = NO_RULES) -> Ranked:
         model, vectors = self.model, self.model.items.vectors
         live, budget = vectors.live, model.quick_budget if ask.hurried else None
-        if mask is not None:
-            mask = sized(mask, len(vectors.stored) + (len(live[1]) if live else 0), False)
-        found = model.index.top(
-            self.query, count, exclude, live=live, mask=mask, cosine=self.cosine, budget=budget
+        if (mask := rules.mask) is not None:
+            mask = sized(mask, max(len(mask), len(vectors.stored)), False)
+        index, late = rules.index(ask, model.index)
+        found = index.top(
+            self.query,
+            count,
+            exclude,
+            live=live[:2] if live else None,
+            moved=live[2:] if live else None,
+            mask=mask,
+            extra=(late, np.zeros(len(late), np.float32)) if len(late) else None,
+            cosine=self.cosine,
+            budget=budget,
         )
         if found is None:
             raise Slow

@@ -1,6 +1,7 @@
 """The routes that rank items. Each docstring is the route's summary in OpenAPI."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from gemsbok.apps.als.asking import (
     lookup,
     lookup_all,
 )
-from gemsbok.apps.als.ranking import NOTHING, About, Dot, Scorer, rank
+from gemsbok.apps.als.catalogue.alike import Alike
+from gemsbok.apps.als.ranking import About, Scorer, rank
+from gemsbok.apps.als.rules import NOTHING
 from gemsbok.errors import BadInput, UnknownId
 from gemsbok.routes import Ask
 
@@ -33,14 +36,14 @@ def _page(
     model, page = scorer.model, ask.params
     explained = past is not None and page.explain
     ask.slow_if(explained)
-    items, scores = rank(scorer, ask, about, page.end, exclude)
+    items, scores = model.chooser.choose(ask, partial(rank, scorer, ask, about), exclude)
     items, scores = items[page.offset :], scores[page.offset :]
     rows, ask.fallback = listed(model.items, items, scores), scorer.fallback
-    if not (explained or scorer.fallback):
+    if not (explained or scorer.fallback or page.fields):
         return rows
-    notes: list[dict[str, Any]] = [
-        {scorer.fallback: True} if scorer.fallback else {} for _ in items
-    ]
+    notes = model.chooser.notes(ask, items)
+    for note in notes if scorer.fallback else ():
+        note[str(scorer.fallback)] = True
     if past is not None and explained:
         found = [NOTHING] * len(items) if scorer.fallback else model.reasons(past, items)
         for note, own in zip(notes, found, strict=True):
@@ -129,5 +132,5 @@ def related(model: "AlsModel", ask: Ask, item: str) -> Rows:
 def similarity(model: "AlsModel", ask: Ask, items: list[str]) -> Rows:
     """The items most like the given ones, by cosine"""
     numbers, vectors = lookup_all(model.items, ask, items)
-    scorer = Dot(model, vectors.sum(axis=0), cosine=True)
+    scorer = Alike(model, vectors.sum(axis=0))
     return _page(scorer, ask, ("similarity", [], items), numbers)

@@ -15,7 +15,7 @@ OVER_BUDGET, NOT_FINITE = -1, -2
 
 # Work is counted in multiply-adds of the scan. Other steps count for as many as take as long.
 _PER_BLOCK, _PER_SCORE, _PER_DIMENSION, _PER_EXCLUSION, _PER_NORM = 150, 1500, 16, 100, 16
-_SPARSE = 64  # a mask that keeps under one item in this many is followed without a scan
+_SPARSE = 128  # a mask that keeps under one item in this many is followed without a scan
 
 
 @kernel()
@@ -92,6 +92,8 @@ def search(
     exclude: Items,
     live: Floats,
     live_norms: Floats,
+    owners: Items,
+    moved: Items,
     mask: Mask,
     lifted: Items,
     lifts: Floats,
@@ -116,8 +118,9 @@ def search(
     if len(items) == 0:
         return 0
 
-    kept, counted = _kept(mask, count // _SPARSE)
-    scanning = length > 0 and (len(mask) == 0 or kept > count // _SPARSE)
+    whole = len(order) == count
+    kept, counted = _kept(mask, count // _SPARSE if whole else -1)
+    scanning = length > 0 and (len(mask) == 0 or kept > count // _SPARSE or not whole)
     per_block, per_score = BLOCK * rank + _PER_BLOCK, _PER_SCORE + _PER_DIMENSION * rank
     budget -= 2 * counted + _PER_EXCLUSION * len(exclude) + _PER_NORM * len(live)
     least = len(lifted) + len(items)
@@ -172,23 +175,33 @@ def search(
             break
 
         for at in range(size):
-            if found[at] < count:
+            if 0 <= found[at] < count and (len(mask) == 0 or mask[found[at]]):
                 for j in range(0, min(rank + 15, 128), 16):
                     prefetch(factors, found[at] * rank + j)
         for at in range(size):
             item = found[at] + 0  # widened, so that one compiled sum scores every item
-            if not 0 <= item < everything or (len(mask) and not mask[item]):
+            source, stale = item - count, False
+            if len(owners) and 0 <= item < everything:
+                if item < count:
+                    stale = moved[item] != 0
+                else:
+                    item = owners[source] + 0
+            if (
+                stale
+                or not 0 <= item < everything
+                or (len(mask) and not (item < len(mask) and mask[item]))
+            ):
                 budget -= _PER_EXCLUSION
                 continue
             slot = slot_of(barred, item)
-            if barred[slot] or (item >= count and not live_norms[item - count] >= 0):
+            if barred[slot] or (source >= 0 and not live_norms[source] >= 0):
                 budget -= _PER_EXCLUSION
                 continue
             budget -= per_score
-            if item < count:
+            if source < 0:
                 score = score_row(factors, item, query, length, cosine)
             else:
-                score = score_row(live, item - count, query, length, cosine)
+                score = score_row(live, source, query, length, cosine)
             if lifting:
                 score += lifts[lift + at]
                 barred[slot] = item + 1

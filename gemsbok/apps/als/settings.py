@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gemsbok.apps.als.catalogue.wishes import MOST_BOOSTS, MOST_CAPS, Cap, Factor, StandingFilter
 from gemsbok.apps.als.loss import Loss
 from gemsbok.settings import Section
 
@@ -27,6 +28,9 @@ class AlsSettings(Section):
     weights: dict[str, Annotated[float, Field(ge=-1e6, le=1e6)]] = _WEIGHTS
     known_items: bool | None = None  # whether recommendations leave them out; None as above
     rescorers: list[str] = []
+    filter: StandingFilter | None = None
+    boosts: dict[StandingFilter, Factor] = Field(default={}, max_length=MOST_BOOSTS)
+    caps: dict[str, Cap] = Field(default={}, max_length=MOST_CAPS)
 
     @model_validator(mode="wrap")
     @classmethod

@@ -1,5 +1,6 @@
 """Exact top-N: the items and scores that brute force would give, with ties by item number."""
 
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -61,6 +62,18 @@ class Index:
         self._no_live = (np.empty((0, self._rank), np.float32), _NO_FLOATS)
         self._search = _compiled()
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays[1:])
+
+    def narrowed(self, items: Items) -> "Index":
+        """One that scans only these, for use with a mask that keeps no other."""
+        factors, items = self._arrays[0], items[items < self._count]
+        arrays, other = build_index(factors[items]), copy(self)
+        arrays["order"] = items[arrays["order"]]
+        other._arrays = (factors, *arrays.values())
+        return other
+
     def top(
         self,
         query: Floats,
@@ -68,6 +81,7 @@ class Index:
         exclude: Items,
         *,
         live: tuple[Floats, Floats] | None = None,
+        moved: tuple[Items, Items] | None = None,
         mask: Mask | None = None,
         extra: tuple[Items, Floats] | None = None,
         cosine: bool = False,
@@ -79,6 +93,8 @@ class Index:
         `exclude` lists items to leave out, in any order; numbers that are no item are ignored.
         `live` is the vectors and norms of further items, numbered after the index's; a negative
         norm marks a row without a vector. `mask` says which of all these items are eligible.
+        With `moved`, live rows may also replace the index's: it is each live row's item, and an
+        array by item that is 0 where the index's own vector still holds.
         `extra` is distinct items and an amount to add to the score of each.
         Returns None, without overrunning it much, if the answer takes more work than `budget`.
         """
@@ -89,10 +105,16 @@ class Index:
         if live is not None:
             vectors, norms = plain(live[0], np.float32), plain(live[1], np.float32)
             fits = fits and norms.ndim == 1 and vectors.shape == (len(norms), self._rank)
+        owners, replaced = _NO_ITEMS, _NO_ITEMS
+        if moved is not None:
+            owners, replaced = plain(moved[0], np.int32), plain(moved[1], np.int32)
+            fits = fits and owners.shape == norms.shape and len(replaced) >= self._count
         kept = _NO_MASK
         if mask is not None:
             kept = plain(mask, np.bool_)
-            fits = fits and kept.shape == (self._count + len(norms),)
+            fits = (
+                fits and kept.ndim == 1 and len(kept) >= self._count + (0 if moved else len(norms))
+            )
         lifted, lifts = _NO_ITEMS, _NO_FLOATS
         if extra is not None:
             lifted, lifts = plain(extra[0], np.int32), plain(extra[1], np.float32)
@@ -102,7 +124,7 @@ class Index:
         count = min(count, self._count + len(norms))
         items, scores = np.empty(count, np.int32), np.empty(count)
         size = self._search(
-            *self._arrays, query, exclude, vectors, norms, kept, lifted, lifts,
+            *self._arrays, query, exclude, vectors, norms, owners, replaced, kept, lifted, lifts,
             cosine, _UNLIMITED if budget is None else budget, items, scores,
         )  # fmt: skip
         if size == count:
@@ -129,7 +151,8 @@ def _compiled() -> Any:
 
     f4, f8, i4, u2, b1 = types.float32, types.float64, types.int32, types.uint16, types.bool_
     index = reads(f4, 2), reads(u2, 4), reads(f4), reads(f4, 2), reads(f8), reads(i4)
-    request = reads(f4), reads(i4), reads(f4, 2), reads(f4), reads(b1), reads(i4), reads(f4)
+    live = reads(f4, 2), reads(f4), reads(i4), reads(i4)
+    request = reads(f4), reads(i4), *live, reads(b1), reads(i4), reads(f4)
     signatures: dict[Any, tuple[Any, ...]] = {
         measure: (reads(f4, 2), f8[::1]),
         encode: (reads(f4, 2), f8[::1], i4[::1], u2[:, :, :, ::1], f4[::1], f4[:, ::1], u2[::1]),

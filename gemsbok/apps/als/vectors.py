@@ -44,7 +44,8 @@ class Vectors:
         self._norms = np.full(1, _NONE, np.float32)
         self._numbers = np.zeros(1, np.int32)
         self._size = 1
-        self.live: tuple[Array, Array] | None = None  # vectors and norms, in the order first set
+        # Vectors, norms and numbers, in the order first set; and by number, 0 unless it was set.
+        self.live: tuple[Array, Array, Array, Array] | None = None
 
     def set(self, numbers: Array, vectors: Array, present: Array) -> None:
         """Replace the vectors of distinct `numbers`; where not `present`, remove them."""
@@ -62,7 +63,7 @@ class Vectors:
             present, np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), _NONE
         )
         self._slots[numbers], self._size = slots, size
-        self.live = self._vectors[1:size], self._norms[1:size]
+        self.live = self._vectors[1:size], self._norms[1:size], self._numbers[1:size], self._slots
 
     def changed(self) -> Array:
         return self._numbers[1 : self._size]

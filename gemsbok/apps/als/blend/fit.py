@@ -19,8 +19,8 @@ from gemsbok.apps.als.blend.scorers import Blended
 from gemsbok.apps.als.blend.trend import HALF_LIVES, SCALES, SHORTEST
 from gemsbok.apps.als.history import Events
 from gemsbok.apps.als.model import AlsModel
-from gemsbok.apps.als.ranking import NO_RULES, NOTHING
 from gemsbok.apps.als.replay import Replay, related_pair
+from gemsbok.apps.als.rules import NO_RULES, NOTHING
 from gemsbok.apps.als.score import score
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.apps.als.train import Build
@@ -216,7 +216,7 @@ def _lessons(
         start, stop = span.start - cut, span.stop - cut
         model.extend(*(column[start:stop] for column in (users, items, strengths, times)))
         if stop - placed > len(later) // _PLACINGS:
-            own = placed + np.flatnonzero(items[placed:stop] >= model.items.ids.stored)
+            own = placed + np.flatnonzero(items[placed:stop] >= model.items.trained)
             placed = stop
             if len(own):
                 model.place(users[own], items[own])

@@ -9,8 +9,9 @@ from gemsbok.app import Array, Arrays
 from gemsbok.apps.als.blend import features, network
 from gemsbok.apps.als.blend.signals import Profile, Signals
 from gemsbok.apps.als.history import Events
-from gemsbok.apps.als.ranking import NO_RULES, NOTHING, Dot, Ranked, Rules, Scorer, sized
+from gemsbok.apps.als.ranking import Dot, Scorer
 from gemsbok.apps.als.rescore import highest
+from gemsbok.apps.als.rules import NO_RULES, NOTHING, Ranked, Rules, sized, with_boosts
 from gemsbok.routes import Ask
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 _BY_TASTE = 32  # candidates
 _FEW_ELIGIBLE = 320  # are all candidates
-_QUICK_ELIGIBLE = 5000
+_QUICK_ELIGIBLE, _LEADERS = 5000, 128
 _NO_MASK, _NO_LEADERS = np.zeros(0, bool), np.zeros(0, np.int64)
 
 
@@ -41,7 +42,7 @@ class Blend(Signals):
             blended = Blended(
                 model, self, Profile(model, self, past, taste), taste, weights, repeats
             )
-            if len(blended.profile.recent):
+            if len(blended.profile.recent) and not blended.profile.by_fields_alone():
                 return blended
         return Dot(model, taste) if taste is not None and taste.any() else Trending(model, self)
 
@@ -62,20 +63,20 @@ class Blended(Scorer):
 
     def candidates(self, ask: Ask, exclude: Array, rules: Rules) -> Array:
         mask, proposed = _mask(rules), NOTHING
-        if rules.mask is not None and len(rules.eligible) <= _FEW_ELIGIBLE:
+        if rules.mask is not None and rules.count <= _FEW_ELIGIBLE:
             eligible = rules.eligible[rules.eligible < self.blend.size]
             return features.gather(eligible, np.zeros((0, 0), np.int32), _NO_LEADERS, exclude, mask)
         if self.taste is not None:
-            proposed = Dot(self.model, self.taste).top(ask, _BY_TASTE, exclude, rules.mask)[0]
+            proposed = Dot(self.model, self.taste).top(ask, _BY_TASTE, exclude, rules)[0]
         return self.profile.candidates(proposed, exclude, mask, self.repeats)
 
     def merits(self, items: Array) -> Array:
         return network.logits(self.weights, self.profile.describe(items, self.repeats))
 
     def _head(self, ask: Ask, exclude: Array, rules: Rules) -> Ranked:
-        items = self.candidates(ask, exclude, rules)
+        items = self.candidates(ask, exclude, rules.unboosted or rules)
         if rules.boosts is not None:
-            items = np.union1d(items, self.candidates(ask, exclude, rules.lifted))
+            items = np.union1d(items, self.candidates(ask, exclude, rules.boosts.lifted))
         return items, network.chances(self.merits(items))
 
     def _rest(self) -> Scorer:
@@ -90,7 +91,7 @@ class Blended(Scorer):
         items, scores = items[order], scores[order]
         if len(items) == count:
             return items, scores
-        unboosted = rules if rules.boosts is None else Rules(rules.mask)
+        unboosted = rules.unboosted or rules
         rest = self._rest().best(ask, count - len(items), np.append(exclude, items), unboosted)
         assert rest is not None
         return np.append(items, rest[0]), np.append(scores, _below(scores, rest[1]))
@@ -126,21 +127,41 @@ class Trending(Scorer):
         return found
 
     def best(self, ask: Ask, count: int, exclude: Array, rules: Rules) -> Ranked | None:
-        if rules.boosts is not None:
-            return None
+        return with_boosts(lambda n, plain: self._top(ask, n, exclude, plain), count, rules)
+
+    def _top(self, ask: Ask, count: int, exclude: Array, rules: Rules) -> Ranked:
         trend, scale = self.blend.trend, self.blend.scale
         mask = _mask(rules)
         items = features.gather(
             NOTHING, trend.leaders[scale, None], np.array([count]), exclude, mask
         )
+        if len(items) < count and rules.mask is not None:
+            leaders = self._leaders(ask, rules)
+            items = features.gather(NOTHING, leaders[None], np.array([count]), exclude, mask)
         if len(items) < count:
             size = self.blend.size
-            ask.slow_if((size if rules.mask is None else len(rules.eligible)) > _QUICK_ELIGIBLE)
+            ask.slow_if((size if rules.mask is None else rules.count) > _QUICK_ELIGIBLE)
             rest = np.arange(size, dtype=np.int32) if rules.mask is None else rules.eligible
             rest = rest[(rest < size) & ~np.isin(rest, np.append(exclude, items))]
             levels = trend.levels[rest, scale]
             items = np.append(items, rest[highest(levels, count - len(items), -np.inf)])
         return items, trend.shares(scale, items)
+
+    def _leaders(self, ask: Ask, rules: Rules) -> Array:
+        """Among the eligible. Levels only rise, so only an item with a new event can join them."""
+        trend, known = self.blend.trend, rules.leaders
+        seen = trend.seen
+        if known and known[0] == seen:
+            return known[1]
+        if known and 0 < seen - known[0] < _QUICK_ELIGIBLE:
+            new = self.model.users.journal.entries(known[0], seen)[1]
+            items = np.union1d(known[1], rules.among(new))
+        else:
+            ask.slow_if(rules.count > _QUICK_ELIGIBLE)
+            items = rules.eligible[rules.eligible < self.blend.size]
+        items = items[highest(trend.levels[items, self.blend.scale], _LEADERS, -np.inf)]
+        rules.leaders = seen, items
+        return items
 
     def every(self, exclude: Array, rules: Rules, size: int) -> Array:
         return sized(self.blend.trend.shares(self.blend.scale, slice(size)), size, 0)

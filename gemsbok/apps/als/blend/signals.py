@@ -86,6 +86,11 @@ class Profile:
         self._links = signals.graph.links(self.recent)
         self._taste = np.zeros(model.settings.rank, np.float32) if taste is None else taste
 
+    def by_fields_alone(self) -> bool:
+        """Whether the recent items are only placed, which the weights were not fitted for."""
+        model, unlinked = self._model, not len(self._links[1])
+        return unlinked and model.stock.has_placed and self.recent.min() >= model.items.trained
+
     def candidates(self, proposed: Array, exclude: Array, mask: Array, repeats: bool) -> Array:
         signals = self._signals
         sources = [
