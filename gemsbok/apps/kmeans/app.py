@@ -6,17 +6,21 @@ import numpy as np
 import pyarrow as pa
 
 from gemsbok.app import Arrays, History, Model, Score, Trained
-from gemsbok.apps.kmeans.export import to_pmml
 from gemsbok.apps.kmeans.queries import QUERIES
 from gemsbok.apps.kmeans.settings import KMeansSettings
 from gemsbok.clock import Clock
 from gemsbok.table.app import TableApp, table_writes
-from gemsbok.table.features import Features
 
 if TYPE_CHECKING:
     from gemsbok.apps.kmeans.model import KMeansModel
 
 MOST_CATEGORIES = 250  # of a column; each widens every centre, and a rarer one can hardly move any
+
+
+def _pmml(model: "KMeansModel") -> bytes:
+    from gemsbok.apps.kmeans.export import to_pmml
+
+    return to_pmml(model)
 
 
 class KMeans(TableApp[KMeansSettings]):
@@ -25,10 +29,11 @@ class KMeans(TableApp[KMeansSettings]):
     Settings = KMeansSettings
     writes = table_writes("add")
     queries = QUERIES
-    exports = {"model.pmml": to_pmml}
+    exports = {"model.pmml": _pmml}
 
     def train(self, history: History) -> Trained:
         from gemsbok.apps.kmeans.train import train
+        from gemsbok.table.features import Features
 
         return train(Features.fit(self, history, MOST_CATEGORIES), history, self.settings)
 
