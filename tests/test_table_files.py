@@ -225,7 +225,9 @@ def test_a_file_is_read_again_if_another_writer_settled_the_columns_first():
 
 
 def test_the_first_files_report_shows_the_columns_and_how_to_keep_one():
-    table = Table(target="y").ingest("Row ID,n,c,y\n1,2,x,a\n2,3,x,b\n")
+    table = Table(target="y").ingest(
+        text_of(**{"Row ID": range(N)}, n=cycle(2, 3), c=cycle("x"), y=cycle("a", "b"))
+    )
     assert table.outcome.explanation[1:] == [
         "target: 'y', for classification",
         "numbers: 'n'",
@@ -234,3 +236,15 @@ def test_the_first_files_report_shows_the_columns_and_how_to_keep_one():
         'to keep it, set types = { "Row ID" = "category" } or "number"',
     ]
     assert not list(Path().glob("*.bad*"))
+
+
+def test_the_report_offers_no_number_for_dates_and_warns_of_a_tiny_first_file():
+    *_, dates, tiny = Table(target="y").ingest("day,n,y\n2024-01-31,1.5,a\n").outcome.explanation
+    assert dates.endswith('set types = { day = "category" }')
+    assert tiny.startswith("so few rows may hide an identifier")
+
+
+def test_a_name_is_not_matched_to_the_nearest_of_numbered_columns():
+    table = Table(target="1").ingest("1.5,a\n2.5,b\n")
+    with pytest.raises(BadInput, match=r'unknown column .age.; .* "0" to "1"'):
+        table.post('{"age": 3}')

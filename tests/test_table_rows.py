@@ -5,6 +5,8 @@ import io
 import json
 import math
 import pickle
+import subprocess
+import sys
 from datetime import datetime
 
 import numpy as np
@@ -57,8 +59,8 @@ GRADES = st.sampled_from(
 )
 
 
-def as_csv(rows):
-    csv.writer(out := io.StringIO()).writerows(rows)
+def as_csv(rows, mark=","):
+    csv.writer(out := io.StringIO(), delimiter=mark).writerows(rows)
     return out.getvalue()
 
 
@@ -73,6 +75,7 @@ def test_every_form_of_the_same_rows_gives_the_same_matrix(drawn, many):
     forms = [
         as_csv(rows),
         as_csv(row[::-1] for row in [NAMES, *rows]),
+        *(as_csv([NAMES, *rows], mark) for mark in ";\t|"),
         json.dumps(rows),
         json.dumps(objects),
         json.dumps(objects, indent=1),
@@ -160,6 +163,43 @@ def test_a_header_must_have_every_input_but_need_not_have_the_target():
     assert_array_equal(FEATURES.many([b" Grade ,size,colour\n2.5,1,red"]), [[1, 0, 1]])
     with pytest.raises(BadInput, match="the column 'grade' is absent"):
         FEATURES.many([b"size,colour,kind\n1,red,a"])
+
+
+@pytest.mark.parametrize("before", [0, 2000])
+def test_a_decimal_comma_between_semicolons_is_refused_not_misread(before):
+    text = "size;colour;grade;kind\n" + "1;red;1;a\n" * before + "1,5;red;1;a"
+    for read in (FEATURES.many, WRITER.from_body):
+        with pytest.raises(BadRow, match=f"^row {before + 1}: column 'size': '1,5' is not a"):
+            read([text.encode()])
+
+
+@pytest.mark.parametrize("before", [0, 2000])
+def test_a_point_between_semicolons_must_be_shown_to_be_decimal(before):
+    text = "size;colour;grade;kind\n" + "1;red;1;a\n" * before + "1.234;red;1;a\n"
+    for read in (FEATURES.many, WRITER.from_body):
+        with pytest.raises(BadInput, match=r"1\.234 may have decimals or thousands"):
+            read([text.encode()])
+    assert FEATURES.many([f"{text}0.5;red;1;a".encode()])[-2, 0] == 1.234
+
+
+def test_declared_columns_tell_the_separator_of_a_first_request():
+    table = Table(target="y", columns=["a", "y"]).post("y\ta\np, q\t1.5\n")
+    assert table.values == {"a": [1.5], "y": ["p, q"]}
+
+
+def test_the_built_in_apps_take_rows_without_loading_numba():
+    code = """
+import sys
+from gemsbok.apps.forest.app import Forest
+from gemsbok.apps.kmeans.app import KMeans
+for kind, given in ((Forest, {"target": "y"}), (KMeans, {})):
+    settings = kind.Settings(**given)
+    app = kind(settings).using(settings, sys.argv[1])
+    assert len(app.from_body([b"1.5,p\\n" * 5000])) == 5000
+assert "numba" not in sys.modules
+"""
+    inferred = Table(target="y").post("a,y\n1.5,p\n").app.inferred
+    subprocess.run([sys.executable, "-c", code, inferred], check=True)
 
 
 def test_a_body_without_rows_gives_none_and_settles_nothing():

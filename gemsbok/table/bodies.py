@@ -22,7 +22,7 @@ from gemsbok.errors import BadInput, BadRow, Damaged, TooLarge
 from gemsbok.reading.bodies import text_of
 from gemsbok.table import values
 from gemsbok.table.headers import has_names, named
-from gemsbok.table.layout import Column, Layout
+from gemsbok.table.layout import Column, Layout, Names
 
 T = TypeVar("T", bound=Sized)
 
@@ -31,6 +31,9 @@ PANDAS_INDEX = "__index_level_"
 MOST_CELLS = 50_000_000
 _SMALL, _FEW = 8_000, 200  # bytes and rows, up to which plain Python beats Arrow's fixed costs
 _JSON = re.compile(r'\s*(\{\s*["}]|\[[ \t\r]*+([{\["\n]|.*\]\s*?($|[\[\n])))')
+_FIELD = rb'(?m)(?:^|;)[ "]*([-+]?%s)[ "]*(?:;|\r?$)'
+_GROUPED = re.compile(_FIELD % rb"[1-9]\d{0,2}\.\d{3}")
+_POINTED = re.compile(_FIELD % rb"(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)")
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -69,7 +72,8 @@ def cells(part: bytes, layout: Layout, wanted: Collection[Column]) -> Cells:
     text = text_of(part)
     if is_json(text):
         return arranged(json_records(text), layout)
-    records: list[Any] = csv_records(text)
+    _check_points(part, mark := separator(text, layout.index))
+    records: list[Any] = csv_records(text, mark)
     if records and has_names(layout.index, records[0]):
         header = named(records.pop(0))
         _places(layout.under, header)
@@ -130,20 +134,40 @@ def json_records(text: str) -> list[Any]:
     return records
 
 
-def csv_records(text: str) -> list[list[str]]:
+def separator(text: str, known: Names) -> str:
+    """A comma, unless the first line is a header of known names with another mark between them."""
+    line = text.lstrip("\r\n").partition("\n")[0]
+    for mark in ";\t|":
+        with suppress(csv.Error):
+            if mark in line and has_names(known, next(_csv_rows(line, mark), [])):
+                return mark
+    return ","
+
+
+def _check_points(part: bytes, mark: str) -> None:
+    """Spreadsheets write semicolons where a point groups thousands."""
+    if mark == ";" and not _POINTED.search(part) and (found := _GROUPED.search(part)):
+        raise BadInput(
+            f"between semicolons, {found[1].decode()} may have decimals or thousands; "
+            "separate the fields with commas, or use `gemsbok ingest --decimal`"
+        )
+
+
+def csv_records(text: str, mark: str = ",") -> list[list[str]]:
     records: list[list[str]] = []
     try:
-        records.extend(_csv_rows(text))
+        records.extend(_csv_rows(text, mark))
     except csv.Error:
         cause = "a field opens a double quote and does not end with one"
         raise BadRow(len(records) + 1, cause) from None
     return records
 
 
-def _csv_rows(text: str) -> Iterator[list[str]]:
+def _csv_rows(text: str, mark: str) -> Iterator[list[str]]:
     # Padding may follow a closing quote, unless a stray quote could then swallow the next rows.
     strict = '"' in text and any(line.count('"') % 2 for line in text.split("\n"))
-    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=strict)
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=strict)
     return (row for row in reader if len(row) > 1 or (row and row[0].strip()))
 
 
@@ -187,23 +211,26 @@ def is_plain_csv(part: bytes) -> bool:
     )
 
 
-def csv_start(part: bytes, layout: Layout) -> tuple[int, Sequence[int]]:
-    """Where the rows of a large body start, and each field's column. Or `ValueError`."""
+def csv_start(part: bytes, layout: Layout) -> tuple[int, Sequence[int], str]:
+    """Where a large body's rows start, each field's column, and the separator. Or `ValueError`."""
     if not part.isascii():
         part.decode()
     end = part.index(b"\n") + 1
+    mark = separator(line := part[:end].decode("utf-8-sig"), layout.index)
     try:
-        [first] = _csv_rows(part[:end].decode("utf-8-sig"))
+        [first] = _csv_rows(line, mark)
     except csv.Error as error:
         raise ValueError from error
     if has_names(layout.index, first):
-        return end, layout.under(named(first))
-    return len(BOM_UTF8) * part.startswith(BOM_UTF8), range(len(layout.names))
+        return end, layout.under(named(first)), mark
+    return len(BOM_UTF8) * part.startswith(BOM_UTF8), range(len(layout.names)), mark
 
 
 def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Frame:
-    start, places = csv_start(part, layout)
-    if (quoted := b'"' in part) and (b', "' in part or b'\n "' in part or b'  "' in part):
+    start, places, mark = csv_start(part, layout)
+    _check_points(part, mark)
+    padded = (f'{before} "'.encode() in part for before in (mark, "\n", " "))
+    if (quoted := b'"' in part) and any(padded):
         raise ValueError
     types = {
         str(column.position): pa.float64() if column.numeric else _CODED
@@ -213,7 +240,7 @@ def _csv_in_bulk(part: bytes, layout: Layout, wanted: Collection[Column]) -> Fra
     table = pyarrow.csv.read_csv(
         pa.BufferReader(memoryview(part)[start:]),
         pyarrow.csv.ReadOptions(column_names=list(map(str, places))),
-        pyarrow.csv.ParseOptions(quote_char='"' if quoted else False),
+        pyarrow.csv.ParseOptions(delimiter=mark, quote_char='"' if quoted else False),
         pyarrow.csv.ConvertOptions(
             column_types=types, include_columns=list(types), null_values=_NULLS, check_utf8=False
         ),

@@ -176,7 +176,9 @@ class Features:
         return _side_by_side(vectors)
 
     def _scanned(self, part: bytes) -> Array:
-        start, places = bodies.csv_start(part, self._layout)
+        start, places, mark = bodies.csv_start(part, self._layout)
+        if mark != ",":
+            raise ValueError
         lines = int(np.count_nonzero(np.frombuffer(part, np.uint8) == ord("\n"))) + 1
         bodies.check_size(lines - 2, len(self.names))
         numbers = {at: number for number, (at, _) in enumerate(self._steps)}

@@ -24,7 +24,7 @@ from gemsbok.reading.tabular import Piece, Rows, Tabular, in_order
 from gemsbok.table import values
 from gemsbok.table.bodies import PANDAS_INDEX, Frame
 from gemsbok.table.headers import Headers, named
-from gemsbok.table.infer import Profile, check_width, propose
+from gemsbok.table.infer import ENOUGH, Profile, check_width, propose
 from gemsbok.table.layout import Column, Declared, Inferred, Layout, numbered
 from gemsbok.table.rows import typed
 
@@ -32,6 +32,10 @@ _NOTES = ("_line", "_cause", "_text")  # keys of a bad row that are no columns
 _UNIT = re.compile(r"^([-+−(]?)[$€£¥]\s?|\s?[$€£¥%](?=[-)]?$)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _TOTALS = "the last row holds totals"
+_TOO_FEW = (
+    "so few rows may hide an identifier or a type, and later files will not change these; "
+    "correct them with the setting `types`"
+)
 _MOST_SHOWN = 60  # names in a line of the report
 
 
@@ -185,7 +189,9 @@ class TableFile:
         lines = ["; ".join([self._table.description, *sorted(notes)])]
         if not (layout := self._layout):
             return lines
-        return lines + (_described(layout) if self._first else _new(self._classes, layout))
+        if not self._first:
+            return lines + _new(self._classes, layout)
+        return lines + _described(layout) + [_TOO_FEW] * (self._good < ENOUGH)
 
     def _check(self, piece: Piece) -> Checked:
         rows = self._parse(piece)
@@ -246,7 +252,10 @@ class _Amounts(Numbers):
     def __init__(self, table: Tabular, at: int, column: Column, mark: Once[str | None]) -> None:
         super().__init__(table, at, "value")
         self._mark, self._marks = mark, column.marks
-        self._hint = f'if it is no typo, set types = {{ {_key(column.name)} = "category" }}'
+        self._hint = (
+            f'if it is no typo, set types = {{ {_key(column.name)} = "category" }}, '
+            "or list it in the setting `missing`"
+        )
 
     def read(self, raw: pa.Array) -> Cells:
         if raw.type != pa.string() or not holds(raw, b".") or self._has_points():
@@ -305,7 +314,8 @@ def _described(layout: Layout) -> list[str]:
             lines.append(f"{label}: {', '.join(names[:_MOST_SHOWN])}{more}")
     for column, found in zip(layout.columns, layout.inferred.columns, strict=True):
         if column.role == "left out":
-            keep = f'; to keep it, set types = {{ {_key(column.name)} = "category" }} or "number"'
+            keep = f'; to keep it, set types = {{ {_key(column.name)} = "category" }}'
+            keep += ' or "number"' * (found.task != "classification")  # as all text would be
             lines.append(
                 f"left out: {column.name!r}, as {column.why}" + keep * (column.why == found.why)
             )

@@ -10,7 +10,7 @@ from gemsbok.reading.bodies import text_of
 from gemsbok.table import bodies, values
 from gemsbok.table.headers import Headers, named
 from gemsbok.table.infer import Profile, check_width, propose
-from gemsbok.table.layout import COMMAS, Declared, Inferred
+from gemsbok.table.layout import COMMAS, Declared, Inferred, Names
 
 _ADVICE = "name the columns with `columns` in the model's settings, or send JSON objects"
 
@@ -27,7 +27,7 @@ def of_body(parts: Sequence[bytes], declared: Declared) -> Inferred | None:
 
 
 def _csv(text: str, declared: Declared) -> list[Any]:
-    records = bodies.csv_records(text)
+    records = bodies.csv_records(text, bodies.separator(text, Names(declared.columns or [])))
     if not records:
         return records
     check_width(len(records[0]))

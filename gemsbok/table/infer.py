@@ -32,7 +32,7 @@ _ID_WORDS = {"id", "uuid", "guid", "uid", "identifier"}
 _SERIAL_WORDS = {"no", "nr", "number", "key", "code", "serial"}
 _INDEX = re.compile(r"unnamed: 0|index|idx|row|row_?(names?|num|number)|#", re.IGNORECASE)
 _SAMPLE = 20_000  # values, among which the distinct ones are counted
-_ENOUGH = 20  # values, below which being all different means nothing
+ENOUGH = 20  # values, below which being all different means nothing
 _FEW = 30  # distinct values
 
 
@@ -141,7 +141,7 @@ class Profile:
         if not numeric and self.dates >= 0.9 * self.filled:
             return "ignore", "it holds dates"
         distinct = len(pa.chunked_array(map(values.texts, self.sample)).unique())
-        unique = self.filled >= _ENOUGH and distinct >= 0.9 * self.sampled
+        unique = self.filled >= ENOUGH and distinct >= 0.9 * self.sampled
         words = [word.lower() for word in _WORDS.findall(name)] or [""]
         if {words[0], words[-1]} & _ID_WORDS or _is_run_together_id(name):
             if distinct > min(self.sampled / 2, 1000):
@@ -152,7 +152,7 @@ class Profile:
             return "ignore", "its name and values are those of an identifier"
         if numeric and not self.codes:
             dense = distinct == self.sampled and self.most - self.least + 1 == self.numeric
-            if dense and not alone and self.filled >= (_ENOUGH if self.least in (0, 1) else 500):
+            if dense and not alone and self.filled >= (ENOUGH if self.least in (0, 1) else 500):
                 return "ignore", "it counts the rows"
             return "number", None
         if self.spaces >= 4 * self.filled and distinct > self.sampled / 2:

@@ -9,12 +9,16 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from gemsbok.errors import BadInput, unknown
+from gemsbok.reading.rules import shown
 from gemsbok.table.settings import MOST_COLUMNS, TableSettings, Task, Type
 from gemsbok.table.values import MARKS, Marks, normal
 
 TIME = pa.field("time", pa.timestamp("ms", "UTC"))
 LONGEST_NAME = 200
-COMMAS = "a request's fields are separated by commas, and `gemsbok ingest` reads other files"
+COMMAS = (
+    "a request's fields are separated by commas, unless a header names the model's columns; "
+    "`gemsbok ingest` reads other files"
+)
 
 
 class Found(BaseModel, frozen=True):
@@ -91,6 +95,12 @@ class Names:
             if names == numbered(len(self.names)):  # a DataFrame from a file without a header
                 return list(range(len(names)))
             stranger = next(name for name in names if self.get(name) is None)
+            if self.names == numbered(len(self.names)):
+                span = f'"0" to "{len(self.names) - 1}"'
+                raise ValueError(
+                    f"unknown column {shown(stranger)}; the first rows had no header, so the "
+                    f"columns are {span} until a generation is built with the setting `columns`"
+                )
             raise ValueError(unknown("column", stranger, self.names))
         if len(set(places)) < len(places):
             twice = Counter(places).most_common(1)[0][0]
