@@ -43,6 +43,8 @@ def run(settings: Settings, names: Sequence[str], fd: int | None, listen: bool) 
     logging.basicConfig(format=f"%(asctime)s {'+'.join(kinds)}: %(message)s", datefmt="%H:%M:%S")
     for library in ("aiokafka", "faust", "mode"):  # the bus reports an outage once
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    # A client that is given up in an outage leaves tasks behind, which harms nothing.
+    logging.getLogger("asyncio").addFilter(lambda line: "aiokafka" not in line.getMessage().lower())
     listener = None
     if fd is not None:
         listener = socket.socket(fileno=fd)

@@ -17,11 +17,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gemsbok import TargetSettings, archive, tables
+from gemsbok import TargetSettings, archive, tables, threads
 from gemsbok.app import Unsettled
 from gemsbok.errors import BadInput, BadRow, TooLarge
 from gemsbok.store import Store
-from gemsbok.table import bodies
+from gemsbok.table import bodies, scan
 from tests.table_models import Plain, Table, body
 
 NAN = math.nan
@@ -331,3 +331,13 @@ def test_avro_rows_keep_their_times():
 def test_an_arrow_stream_must_be_flat_and_small(column, says):
     with pytest.raises(BadInput, match=says):
         WRITER.from_upload(tables.to_buffer(pa.table({"size": column})))
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_body_that_is_scanned_in_several_threads_keeps_its_rows_in_order(monkeypatch, gap):
+    monkeypatch.setattr(threads, "shares", lambda size, least: 7)
+    body = "head\n" + "".join(f"{n},w{n % 3}\n{gap * (n % 9 == 0)}" for n in range(100))
+    rules, limit = [float, lambda word: int(word[1])], []
+    found = scan.matrix(body.rstrip().encode(), 5, [0, 1], [True, False], rules, limit.append)
+    assert found.tolist() == [[n, n % 3] for n in range(100)]
+    assert limit == [100 + 11 * len(gap)]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemsbok.cli.options import AsJson, Dir, ModelName, connect
-from gemsbok.cli.words import figure, labelled, printable, scored
+from gemsbok.cli.words import labelled, printable, scored
 from gemsbok.errors import BadInput, GemsbokError
+from gemsbok.wording import figure
 
 if TYPE_CHECKING:
     from gemsbok.client import Client

@@ -8,6 +8,7 @@ import typer
 
 from gemsbok.cli.options import AsJson, Dir, ModelName, connect
 from gemsbok.cli.words import labelled, printable, scored
+from gemsbok.wording import counted
 
 
 def train(model: ModelName = None, directory: Dir = None) -> None:
@@ -20,7 +21,7 @@ def train(model: ModelName = None, directory: Dir = None) -> None:
     state = "is serving" if generation["serving"] else "waits, since another is pinned"
     print(
         f"Generation {generation['number']} of {name} {state}: "
-        f"{generation['events']:,} events, built in {generation['seconds']:.1f} s."
+        f"{counted(generation['events'], 'event')}, built in {generation['seconds']:.1f} s."
     )
     if score := scored(generation):
         print(printable(f"On a test split: {score}."))
@@ -66,11 +67,12 @@ def _described(found: dict[str, Any]) -> str:
         score = ""
         for kept in model["generations"]:
             if kept["number"] == model["generation"]:
-                generation = "{number}, from {events:,} events, built {time}".format(**kept)
+                events = counted(kept["events"], "event")
+                generation = f"{kept['number']}, from {events}, built {kept['time']}"
                 generation, score = generation + ", pinned" * kept["pinned"], scored(kept)
         lag = ", ".join(f"{k} {v:,}" for k, v in model["lag"].items() if v is not None)
         rows = [
-            ("archived", f"{model['archived']:,} event" + "s" * (model["archived"] != 1)),
+            ("archived", counted(model["archived"], "event")),
             ("generation", generation),
             ("score", score),
             (

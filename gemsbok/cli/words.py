@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gemsbok.wording import figure
+
 
 def printable(text: str) -> str:
     """A cause may quote an id, which must not drive the terminal."""
@@ -10,10 +12,6 @@ def printable(text: str) -> str:
 
 def labelled(rows: list[tuple[str, Any]]) -> list[str]:
     return [f"  {label:<13} {printable(text)}" for label, text in rows if text]
-
-
-def figure(value: float | None) -> str:
-    return "" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def scored(generation: dict[str, Any]) -> str:

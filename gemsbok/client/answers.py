@@ -18,7 +18,7 @@ class AnswerCalls(Calls):
     async def _each(
         self, model: str | None, route: str, rows: Row | Rows, read: Callable[[bytes], list[T]]
     ) -> T | list[T]:
-        batch, answers = await batch_of(self._link, rows), []
+        batch, answers = await batch_of(self._link, model, rows), []
         async for _, response in posted(self._link, self._link.path(model, route), batch):
             answers += read(response.content)
         if len(answers) != len(batch.rows):
@@ -101,7 +101,7 @@ class AnswerCalls(Calls):
         path = self._link.path(model, *route.strip("/").split("/"), *map(id_text, segments))
         if rows is None:
             return _decoded((await self._link.request("GET", path, params=params)).content)
-        pieces = posted(self._link, path, await batch_of(self._link, rows), params=params)
+        pieces = posted(self._link, path, await batch_of(self._link, model, rows), params=params)
         answers = [_decoded(response.content) async for _, response in pieces]
         if all(isinstance(answer, list) for answer in answers):
             return [each for answer in answers for each in answer]

@@ -62,11 +62,11 @@ def _column(values: Any) -> pa.Array:
 def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):  # Arrow cannot take from the views that polars has
         return _plain(column.dictionary).take(column.indices)
-    return formats._simple(column)
+    return formats.simple(column)
 
 
 def _rows(columns: list[pa.Array], done: int) -> tabular.Rows:
-    return formats._rows(list(map(_plain, columns)), done)
+    return formats.rows_of(list(map(_plain, columns)), done)
 
 
 class _InMemory(tabular.Tabular):

@@ -156,7 +156,7 @@ class Link(ABC):
         if isinstance(root, ssl.SSLCertVerificationError):
             raise BadSettings(
                 f"the certificate of {url} is not trusted ({root.verify_message}); "
-                "GEMSBOK_CA or `ca` names a file of those to trust"
+                "it must be for that host name, and signed by one that GEMSBOK_CA or `ca` names"
             ) from error
         if isinstance(error, httpx.LocalProtocolError):
             raise BadInput(f"the request cannot be sent: {error}") from error

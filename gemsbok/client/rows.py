@@ -7,7 +7,7 @@ from datetime import date, time
 from decimal import Decimal
 from functools import partial
 from math import isinf, isnan
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import httpx
 import orjson
@@ -43,13 +43,18 @@ class Batch:
 
 
 def is_one(rows: object) -> bool:
-    return isinstance(rows, Mapping | str)
+    return isinstance(rows, Mapping | str) or (_is_series(rows) and _is_by_name(rows))
+
+
+def _is_by_name(series: Any) -> bool:
+    """As `frame.iloc[0]` is, and a column is not."""
+    return bool(series.index.inferred_type == "string")
 
 
 def listed(rows: Row | Rows) -> list[Any] | None:
     """The rows, unless they are a table."""
     if is_one(rows):
-        return [rows]
+        return [dict(cast(Any, rows)) if _is_series(rows) else rows]
     if isinstance(rows, list | tuple):
         return list(rows)
     if hasattr(rows, "__arrow_c_stream__") or is_pandas(rows):
@@ -64,12 +69,24 @@ def is_pandas(rows: object) -> bool:
     return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
 
 
-async def batch_of(link: Link, rows: Row | Rows) -> Batch:
+def _is_series(rows: object) -> bool:
+    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].Series)
+
+
+async def batch_of(link: Link, model: str | None, rows: Row | Rows) -> Batch:
     if (found := listed(rows)) is not None:
         return of_list(found)
     from gemsbok.client import frames
 
-    return of_table(await link.work(partial(frames.plain_table, rows)))
+    if is_pandas(frame := cast(Any, rows)) and any(frame.index.names):
+        # Or an input that was made the index would count as missing.
+        known = {each["name"] for each in (await link.about(model)).get("columns") or ()}
+        if levels := sorted(known & set(frame.index.names) - set(frame.columns)):
+            frame = frame.reset_index(levels)
+    table = await link.work(partial(frames.plain_table, frame))
+    if not table.num_columns and len(frame):
+        raise BadInput("the table has no columns")
+    return of_table(table)
 
 
 def of_list(rows: list[Any]) -> Batch:
@@ -135,7 +152,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Decimal):
         return str(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) or _is_series(value):
         return dict(value)
     raise TypeError
 

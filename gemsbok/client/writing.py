@@ -78,7 +78,7 @@ class WritingCalls(Calls):
             batch = await self._events(rows, reading)
         else:
             batch = await (
-                self._lines(rows) if reads == "lines" else bodies.batch_of(self._link, rows)
+                self._lines(rows) if reads == "lines" else bodies.batch_of(self._link, model, rows)
             )
         text = {"events": "ingest", "lines": "add"}.get(reads, "events")
         route = {ARROW: "rows", "text/plain": text}.get(batch.kind, "events")

@@ -75,6 +75,11 @@ def deployment_app(context: Context, guard: Guard, router: Router) -> FastAPI:
         named = re.match(r"/models/([^/]+)", request.scope["path"].removeprefix(prefix))
         if named and named[1] not in visible(request):
             text = unknown("model", named[1], visible(request))
+        elif error.status_code == 404 and (name := named[1] if named else router.first) in visible(
+            request
+        ):
+            app = context.models[name].settings.app
+            text = f"no such route in the model {name}, whose app is {app}; see {routes}"
         return PlainTextResponse(text, error.status_code, error.headers)
 
     return app

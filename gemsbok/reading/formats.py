@@ -68,7 +68,7 @@ class Parquet(Tabular):
         with self._file() as file:
             for batch in file.iter_batches(1 << 17, columns=names):
                 columns = [batch[name] for name in names]
-                yield Piece(partial(_rows, columns, done), (done + len(batch)) / self._rows)
+                yield Piece(partial(rows_of, columns, done), (done + len(batch)) / self._rows)
                 done += len(batch)
 
     @contextmanager
@@ -82,11 +82,11 @@ class Parquet(Tabular):
             raise BadInput(f"the Parquet file is damaged or cut short: {error}") from error
 
 
-def _rows(columns: list[pa.Array], done: int) -> Rows:
-    return Rows(list(map(_simple, columns)), np.arange(len(columns[0])) + done + 1, [])
+def rows_of(columns: list[pa.Array], done: int) -> Rows:
+    return Rows(list(map(simple, columns)), np.arange(len(columns[0])) + done + 1, [])
 
 
-def _simple(column: pa.Array) -> pa.Array:
+def simple(column: pa.Array) -> pa.Array:
     """One Arrow type for text, however it was stored."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()

@@ -16,6 +16,7 @@ from gemsbok.selection.search import Candidate, candidates
 from gemsbok.selection.split import Survey
 from gemsbok.settings.selection import Selection
 from gemsbok.tasks import cause_of
+from gemsbok.wording import figure
 from gemsbok_schemas.records import Evaluation, Trial
 
 T = TypeVar("T")
@@ -138,12 +139,12 @@ def _unscored(selection: Selection, cause: object) -> str | None:
 
 def _held(best: Score, before: Score | None, selection: Selection) -> str | None:
     """Clearly worse is beyond chance, and by a real part of what the predecessor achieves."""
-    says, threshold = f"its {best.measure} is {best.value:.4g}", selection.threshold
+    says, threshold = f"its {best.measure} is {figure(best.value)}", selection.threshold
     if threshold is not None and _merit(best, best.value - threshold) < 0:
         return f"{says}, and the threshold is {threshold:g}"
     if before:
         loss = _merit(best, before.value - best.value)
         lead = abs(before.value - before.baseline)
         if loss > max(selection.tolerance * lead, 2 * max(best.error, before.error)):
-            return f"{says}, and that of the settings in service is {before.value:.4g}"
+            return f"{says}, and that of the settings in service is {figure(before.value)}"
     return None

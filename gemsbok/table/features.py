@@ -179,12 +179,13 @@ class Features:
         start, places, mark = bodies.csv_start(part, self._layout)
         if mark != ",":
             raise ValueError
-        lines = int(np.count_nonzero(np.frombuffer(part, np.uint8) == ord("\n"))) + 1
-        bodies.check_size(lines - 2, len(self.names))
         numbers = {at: number for number, (at, _) in enumerate(self._steps)}
         inputs = [numbers.get(at, -1) for at in places]
         numeric = [at in numbers and at not in self._coders for at in places]
-        return scan.matrix(part, start, lines, inputs, numeric, [read for _, read in self._steps])
+        rules, width = [read for _, read in self._steps], len(self.names)
+        return scan.matrix(
+            part, start, inputs, numeric, rules, lambda rows: bodies.check_size(rows, width)
+        )
 
     def _row(self, number: int, cells: Sequence[Any]) -> list[float]:
         row: list[float] = []

@@ -4,13 +4,15 @@ The kernel knows only plain decimals. It hands each other distinct cell to the r
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from gemsbok import threads
 from gemsbok.app import Array
 from gemsbok.kernels import reads, typed, writes
 
-_SLOTS = 1 << 14
+_SLOTS, _BYTES_FOR_A_THREAD = 1 << 14, 500_000
 _DONE, _UNUSUAL = -1, -2
 _COMMA, _NEWLINE, _RETURN, _SPACE, _MINUS, _POINT, _ZERO = b",\n\r -.0"
 _POWERS = np.array([float(10**n) for n in range(19)])
@@ -109,23 +111,35 @@ def _scan(
 def matrix(
     body: bytes,
     start: int,
-    lines: int,
     inputs: Sequence[int],
     numeric: Sequence[bool],
     rules: Sequence[Callable[[str], float]],
+    check_rows: Callable[[int], None],
 ) -> Array:
     """Raises `ValueError` at anything unusual, and another reader then decides.
 
     For each field, `inputs` has its column in the matrix or -1, and `numeric` whether that column
-    is of numbers. `rules` are by column. The body has at most `lines` rows.
+    is of numbers. `rules` are by column. `check_rows` may refuse the number of lines.
     """
-    data = np.frombuffer(body if body.endswith(b"\n") else body + b"\n", np.uint8)
-    out, progress = np.empty((lines, len(rules))), np.array([start, 0])
-    cells, meanings = np.full(3 * _SLOTS, -1), np.empty(_SLOTS)
-    fields = np.array(inputs), np.array(numeric), len(rules), out.reshape(-1)
-    while (slot := _scan(data, *fields, cells, meanings, progress)) >= 0:
-        first, end, field = cells[3 * slot : 3 * slot + 3].tolist()
-        meanings[slot] = rules[inputs[field]](body[first:end].decode())
-    if slot == _UNUSUAL:
-        raise ValueError
-    return out[: progress[1]]
+    body = body if body.endswith(b"\n") else body + b"\n"
+    data, fields = np.frombuffer(body, np.uint8), (np.array(inputs), np.array(numeric), len(rules))
+    marks = np.linspace(start, len(body), threads.shares(len(body), _BYTES_FOR_A_THREAD) + 1)
+    spans = list(pairwise([start, *(body.index(b"\n", int(at) - 1) + 1 for at in marks[1:])]))
+    lines = threads.each(lambda span: np.count_nonzero(data[slice(*span)] == _NEWLINE), spans)
+    check_rows(int(sum(lines)))
+    whole = np.empty((sum(lines), len(rules)))
+
+    def read(lot: tuple[tuple[int, int], Array]) -> Array:
+        (begin, stop), out = lot
+        progress = np.array([begin, 0])
+        cells, meanings = np.full(3 * _SLOTS, -1), np.empty(_SLOTS)
+        while (slot := _scan(data[:stop], *fields, out.ravel(), cells, meanings, progress)) >= 0:
+            first, end, field = cells[3 * slot : 3 * slot + 3].tolist()
+            meanings[slot] = rules[inputs[field]](body[first:end].decode())
+        if slot == _UNUSUAL:
+            raise ValueError
+        return out[: progress[1]]
+
+    outs = np.split(whole, np.cumsum(lines)[:-1])
+    parts = threads.each(read, list(zip(spans, outs, strict=True)))
+    return whole if sum(map(len, parts)) == len(whole) else np.concatenate(parts)  # blank lines

@@ -144,12 +144,15 @@ def test_labels_are_text_from_any_holder_even_where_they_look_like_numbers(site)
     for rows in (
         asked,
         asked.to_dict("records"),
+        asked.set_index(["price", "size"]),
+        [row for _, row in asked.iterrows()],
         pl.from_pandas(asked),
         pa.Table.from_pandas(asked, preserve_index=False),
     ):
         assert client.predict(rows) == labels
     one = {"size": 200, "town": "Ely", "price": 2000}
     assert client.predict(one) == client.predict("200,Ely,2000,") == "1"
+    assert client.predict(asked.iloc[3]) == labels[3]
     assert client.predict(asked[:0]) == client.predict([]) == []
     assert client.probabilities(one)["1"] > 0.9
     assert [max(each, key=each.get) for each in client.probabilities(asked)] == labels

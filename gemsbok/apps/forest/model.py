@@ -1,13 +1,12 @@
 """A generation's trees, and what their leaves have learned since."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from math import sqrt
 
 import numpy as np
 import pyarrow as pa
 
+from gemsbok import threads
 from gemsbok.app import Array, Arrays, Model, Score, Tables, unpacked
 from gemsbok.apps.forest import leaves
 from gemsbok.apps.forest.bins import Bins
@@ -15,8 +14,6 @@ from gemsbok.apps.forest.trees import Trees
 from gemsbok.table import values
 from gemsbok.table.features import Features
 
-_CORES = os.cpu_count() or 1
-_THREADS = ThreadPoolExecutor(_CORES, "forest")
 _ROWS_FOR_A_THREAD = 1000
 _CELLS = 6_000_000  # rows × trees, or rows × classes, worked on at once
 _LEARNED_CELLS = 500_000
@@ -55,11 +52,11 @@ class ForestModel(Model):
             return keep(leaves.answers(trees, live, trees.leaves(self.bins.binned(lot)), classes))
 
         cells = len(rows) * max(len(trees.roots), classes)
-        threads = min(_CORES, len(rows) // _ROWS_FOR_A_THREAD) or 1
-        if threads == 1 and cells < _CELLS:
+        shares = threads.shares(len(rows), _ROWS_FOR_A_THREAD)
+        if shares == 1 and cells < _CELLS:
             return answer(rows)
-        lots = np.array_split(rows, threads * (1 + cells // (_CELLS * threads)))
-        return np.concatenate(list(_THREADS.map(answer, lots)))
+        lots = np.array_split(rows, shares * (1 + cells // (_CELLS * shares)))
+        return np.concatenate(threads.each(answer, lots))
 
     def score(self, test: pa.Table) -> Score | None:
         wanted = self.features.targets(test)

@@ -19,14 +19,16 @@ _CLEARLY = 1.5  # standard errors, by which a value has to beat the usual one
 
 
 def usual_features(sample: Sample) -> int:
-    return round(sqrt(len(sample.columns))) if sample.classes else len(sample.columns)
+    """For a regression, between Breiman's third of the columns and scikit-learn's all."""
+    width = len(sample.columns)
+    return round(sqrt(width)) if sample.classes else -(-width * 2 // 3)
 
 
 def tuned(sample: Sample, rules: Rules, settings: ForestSettings) -> Rules:
     """Try other values for each of the two that the settings leave open, one at a time."""
     width, total = sample.columns.shape
     wider = {min(width, 2 * rules.features_per_split)}
-    others = wider if sample.classes else {-(-width // 3), -(-width * 2 // 3)}
+    others = wider if sample.classes else {-(-width // 3), width}
     choices = {
         "features_per_split": sorted(others - {rules.features_per_split}),
         "min_leaf": [4, 12],

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gemsbok import threads
 from gemsbok.app import Array, Arrays, Model, Tables
 from gemsbok.apps.kmeans.distances import Assignment
 from gemsbok.apps.kmeans.space import Space
@@ -13,6 +14,7 @@ from gemsbok.table.features import Features
 # Rows that are assigned against the same centres, as a share of those seen. Centres move so little
 # meanwhile that a lot of any size ends nearly where its rows would have one by one.
 _AT_ONCE = 0.01
+_ROWS_FOR_A_THREAD = 10_000
 
 
 class Clusters(NamedTuple):
@@ -30,7 +32,14 @@ class KMeansModel(Model):
         self.ids = np.array([str(number) for number in range(len(arrays["sizes"]))], object)
 
     def nearest(self, values: Array) -> tuple[Array, Array]:
-        return self.space.nearest(values, self.clusters.centres)
+        centres, rows = self.clusters.centres, values.shape[1]
+        if (shares := threads.shares(rows, _ROWS_FOR_A_THREAD)) == 1:
+            return self.space.nearest(values, centres)
+        lots = np.array_split(values, shares, axis=1)
+        labels, squares = zip(
+            *threads.each(lambda lot: self.space.nearest(lot, centres), lots), strict=True
+        )
+        return np.concatenate(labels), np.concatenate(squares)
 
     def learn(self, rows: pa.Table) -> Tables:
         values, before = np.array(self.features.vectors(rows)), self.clusters
