@@ -115,7 +115,10 @@ class Neighbours(MostBought):
 
 
 class FoldIn:
-    """Our own factors, with Oryx's update for each event. Unlike Oryx, it loses none of them."""
+    """Our own factors, with Oryx's update for each event. Unlike Oryx, it loses none of them.
+
+    It moves users only, so it cannot offer an item that first appears in the replay.
+    """
 
     repeats = False
 

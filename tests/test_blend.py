@@ -8,10 +8,12 @@ from gemsbok.app import History
 from gemsbok.apps.als import queries
 from gemsbok.apps.als.app import Recommender
 from gemsbok.apps.als.blend import fit, graph
+from gemsbok.apps.als.history import strengths_and_times
 from gemsbok.apps.als.ranking import rank
 from gemsbok.apps.als.rules import NOTHING, Boosts, Rules
 from gemsbok.apps.als.settings import AlsSettings
 from gemsbok.dataflow import Flow, in_process
+from gemsbok.reading.rules import event_table
 from gemsbok.selection.choose import whole
 from gemsbok.testing import Sandbox
 from tests.journeys import ITEMS, journeys, minute, table
@@ -217,3 +219,8 @@ def test_anonymous_visits_feed_related_and_trending_and_are_no_users():
     assert box.ask("user/allIDs") == [row["id"] for row in box.ask("mostActiveUsers")] == ["ann"]
     with pytest.raises(BadInput, match="'user' is missing"):
         box.send([{"item": "tent"}])
+
+
+def test_a_dislike_with_a_negative_strength_is_no_like():
+    rows = event_table(["u"] * 2, ["i"] * 2, [-1, -1], [0, 0], ["dislike", "purchase"], [False] * 2)
+    assert strengths_and_times(rows, {"dislike": -3, "purchase": 5})[0].tolist() == [-3, -5]

@@ -121,7 +121,8 @@ class FieldReader:
         return Written(cells.take(coded.indices), kind)
 
     def _kind(self, texts: pa.Array, sample: pa.Array) -> tuple[str, Callable[[Any], pa.Array]]:
-        if not pc.is_in(pc.ascii_lower(sample), pa.array(_TRUE + _FALSE)).false_count:
+        words = set(pc.ascii_lower(sample).unique()[:7].to_pylist())
+        if words <= {*_TRUE, *_FALSE} and words not in ({"no"}, {"n"}, {"y"}):  # NO may be Norway
             return "true or false", _flags
         if _matching(sample, r"(?s)^\[.*\]$") >= _MOSTLY:
             return "lists", lambda texts: each_distinct(texts, _literal, pa.string()).values

@@ -54,7 +54,10 @@ def strengths_and_times(rows: pa.Table, weights: Mapping[str, float]) -> tuple[A
     strengths = np.where(rows["delete"].to_numpy(), np.float32("nan"), rows["strength"].to_numpy())
     if weights and "type" in rows.column_names and rows["type"].null_count < len(rows):
         kinds = pc.index_in(rows["type"], pa.array(list(weights))).fill_null(-1).to_numpy()
-        weighted = strengths * np.array([*weights.values(), 1.0])[kinds]
+        factors = np.array([*weights.values(), 1.0])[kinds]
+        weighted = (
+            np.where(factors < 0, np.abs(strengths), strengths) * factors
+        )  # a dislike stays one
         strengths = weighted.clip(-_LARGEST, _LARGEST).astype(np.float32)
     return strengths, np.ascontiguousarray(rows["time"].to_numpy().view(np.int64))
 

@@ -65,7 +65,7 @@ def _user(model: "AlsModel", ask: Ask, text: str, longest: int) -> tuple["Events
 
 def _excluded(model: "AlsModel", ask: Ask, past: "Events") -> Array:
     asked = ask.params.considerKnownItems
-    if asked or model.settings.known_items is False:
+    if asked or (asked is None and model.settings.known_items is False):
         return NOTHING
     if asked is None and not model.leaves_out_known:  # people buy again, but not what they dislike
         disliked: Array = past.others[past.strengths < 0]

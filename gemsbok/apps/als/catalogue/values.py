@@ -18,8 +18,8 @@ from gemsbok.reading.cells import each_distinct
 
 EXACT = 10**15  # a whole number from here on is a code, whose last digits a float would lose
 _NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?"  # 007 is a code too
-_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}[-+:.0-9Z]*)?"
-_FLAGS = {"true": 1.0, "false": 0.0}
+_DATE = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}[-+:.0-9Z]*)?"
+_FLAGS = dict.fromkeys(["true", "yes", "y"], 1.0) | dict.fromkeys(["false", "no", "n"], 0.0)
 _IS_NUMBER, _IS_DATE = re.compile(_NUMBER).fullmatch, re.compile(_DATE).fullmatch
 
 
@@ -36,7 +36,7 @@ def number(text: str) -> float:
 
 def numbers(texts: pa.Array) -> Array:
     found = np.full(len(texts), np.nan)
-    any_kind = pc.match_substring_regex(texts, rf"^({_NUMBER}|{_DATE}|(?i:true|false))$")
+    any_kind = pc.match_substring_regex(texts, rf"^({_NUMBER}|{_DATE}|(?i:{'|'.join(_FLAGS)}))$")
     if any_kind.true_count:
         found[any_kind.to_numpy(zero_copy_only=False)] = _spelled(texts.filter(any_kind))
     return found
