@@ -89,8 +89,8 @@ def _timed(rows: "pa.Table") -> "pa.Table":
     times = rows["time"]
     if times.null_count == len(rows):
         typer.echo(
-            "With no times, the order of the rows stands for them here. `gemsbok ingest` gives such "
-            "rows one time, so add a column of times before you load the file.",
+            "With no times, the order of the rows stands for them here. `gemsbok ingest` gives "
+            "such rows one time, so add a column of times before you load the file.",
             err=True,
         )
         filled = pa.array(1000 * np.arange(len(rows)), times.type)
