@@ -24,7 +24,7 @@ from benchmarks.serve import wrk
 MILLION, POSTED = 1_000_000, 100_000
 EQUAL = 0.99  # quality within this ratio
 SPARK, SKLEARN = "Spark MLlib", "scikit-learn"
-SPARK_DEPTHS, SPARK_PATIENCE = (10, 14, 18, 22, 30), 15  # seconds, after which none deeper is tried
+SPARK_DEPTH, SPARK_PATIENCE = 10, 15  # seconds, after which none deeper is tried
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Case:
     train: pd.DataFrame
     test: pd.DataFrame
     target: str
-    settings: dict = field(default_factory=dict)  # on both sides
+    settings: dict = field(default_factory=dict)  # on both sides, though Spark may go deeper
     seconds: float = 0  # these two: ours, once measured
     quality: float = 0
 
@@ -112,8 +112,7 @@ def measure(small, tenfold, large):
     with tabular.spark() as session:
         with_spark(session, small[0], 6)  # to warm the JVM
         for case in [*small, *tenfold]:
-            fixed = case.settings.get("max_depth")
-            for depth in [fixed] if fixed else SPARK_DEPTHS:
+            for depth in range(case.settings.get("max_depth", SPARK_DEPTH), 31, 4):
                 seconds, quality = with_spark(session, case, depth)
                 result = case.against(peer := f"{SPARK} at depth {depth}", quality, EQUAL)
                 if result.ratio * EQUAL <= 1 or seconds > SPARK_PATIENCE:

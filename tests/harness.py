@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import httpx
-import pyarrow as pa
 import tomlkit
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from gemsbok import archive
+from gemsbok import archive, tables
 from gemsbok.client import model_path
 from gemsbok.launch.up import running
 from gemsbok.settings import load_settings
@@ -165,7 +164,7 @@ class Model:
         becomes(lambda: self.status()["archived"], count)
         becomes(lambda: sum(f.rows for f in archive.files_of(self.state().files)), count)
         files = archive.files_of(self.state().files)
-        return pa.concat_tables(archive.read_placed(self.store, f) for f in files).to_pylist()
+        return tables.concat(archive.read_placed(self.store, f) for f in files).to_pylist()
 
     def topic(self, name):
         return self.site.settings.kafka_name(self.name, name)

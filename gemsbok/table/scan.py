@@ -5,18 +5,24 @@ The kernel knows only plain decimals. It hands each other distinct cell to the r
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from gemsbok import threads
 from gemsbok.app import Array
-from gemsbok.kernels import reads, typed, writes
+from gemsbok.kernels import kernel, reads, typed, writes
 
 _SLOTS, _BYTES_FOR_A_THREAD = 1 << 14, 500_000
 _DONE, _UNUSUAL = -1, -2
 _COMMA, _NEWLINE, _RETURN, _SPACE, _MINUS, _POINT, _ZERO = b",\n\r -.0"
 _POWERS = np.array([float(10**n) for n in range(19)])
 _EXACT = 2**53  # up to here, one division rounds as a full parser does (Clinger 1990)
+
+
+@kernel(inline="always")
+def _byte(data: Array, at: int) -> Any:
+    return data[np.uint64(at)]  # unsigned, or each read would test for a negative index
 
 
 @typed(
@@ -42,23 +48,23 @@ def _scan(
     """Returns a slot whose meaning it needs. `cells` has the start, end and field of each slot."""
     at, row, last = progress[0], progress[1], len(inputs) - 1
     while at < len(data):
-        if data[at] == _NEWLINE:
+        if _byte(data, at) == _NEWLINE:
             at += 1
             continue
         progress[0], progress[1] = at, row
         for field in range(last + 1):
             start, plain, value = at, False, 0.0
             if numeric[field]:
-                while data[at] == _SPACE:
+                while _byte(data, at) == _SPACE:
                     at += 1
-                negative = data[at] == _MINUS
+                negative = _byte(data, at) == _MINUS
                 at += negative
                 first, point, digits = at, -1, np.int64(0)
                 while True:
-                    digit = np.int64(data[at]) - _ZERO
+                    digit = np.int64(_byte(data, at)) - _ZERO
                     if 0 <= digit <= 9:
                         digits = digits * 10 + digit
-                    elif data[at] == _POINT and point < 0:
+                    elif _byte(data, at) == _POINT and point < 0:
                         point = at
                     else:
                         break
@@ -69,14 +75,22 @@ def _scan(
                 value = digits / _POWERS[at - point - 1] if point >= 0 else float(digits)
                 value = -value if negative else value
             code = np.uint64(field)
-            if not plain or (data[at] != _COMMA and data[at] != _NEWLINE and data[at] != _RETURN):
+            if not plain or (
+                _byte(data, at) != _COMMA
+                and _byte(data, at) != _NEWLINE
+                and _byte(data, at) != _RETURN
+            ):
                 at, plain = start, False
-                while data[at] != _COMMA and data[at] != _NEWLINE and data[at] != _RETURN:
-                    code = code * np.uint64(31) + np.uint64(data[at])
+                while (
+                    _byte(data, at) != _COMMA
+                    and _byte(data, at) != _NEWLINE
+                    and _byte(data, at) != _RETURN
+                ):
+                    code = code * np.uint64(31) + np.uint64(_byte(data, at))
                     at += 1
             end = at
-            at += data[at] == _RETURN and field == last
-            if data[at] != (_NEWLINE if field == last else _COMMA):
+            at += _byte(data, at) == _RETURN and field == last
+            if _byte(data, at) != (_NEWLINE if field == last else _COMMA):
                 return _UNUSUAL
             at += 1
             if inputs[field] < 0:

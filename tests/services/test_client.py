@@ -84,7 +84,7 @@ def test_odd_ids_stay_whole(site):
     client.forget("a/b", "a/b")
     becomes(lambda: client.known_items("a/b"), [])
     with pytest.raises(UnknownId, match="no/body"):
-        client.recommend("no/body")
+        client.most_surprising("no/body")
     with pytest.raises(BadInput, match="empty"):
         client.recommend_to_many(["all", ""])
     client.reset("py-shop")

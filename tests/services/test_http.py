@@ -66,7 +66,7 @@ def test_openapi_describes_each_models_routes(site):
 def test_every_route_is_in_the_docs(site, request):
     page = "".join(path.read_text() for path in request.config.rootpath.glob("docs/*.md"))
     paths = site.http.get("/openapi.json").json()["paths"]
-    heads = {re.sub(r"^/models/\w+|/\{.*", "", path) for path in paths}
+    heads = {re.sub(r"^/models/[\w-]+|/\{.*", "", path) for path in paths}
     assert [head for head in heads if head not in page] == []
 
 

@@ -98,7 +98,7 @@ def test_the_overlap_of_a_resumed_source_is_dropped(site, count):
         ("pref/a/%FF", "", {}, 400, "UTF-8"),
         ("rows", "not Arrow", {}, 400, "Arrow"),
         ("pref/a", "", {}, 404, "no such route"),
-        ("recommend/a", "", {}, 405, "GET"),
+        ("estimate/a/b", "", {}, 405, "GET"),
     ],
 )
 def test_a_bad_request_is_refused_whole(site, path, body, headers, status, says):

@@ -28,14 +28,13 @@ def train(features: Features, history: History, settings: ForestSettings) -> Tra
     scale = 0 if classes else _MAGNITUDE - int(np.frexp(np.abs(targets).max())[1])
     sample = Sample(columns, bins.sizes, bins.categorical, np.ldexp(targets, scale), classes)
     count = len(targets)
+    tried = settings.features_per_split or trial.usual_features(sample, bool(settings.max_depth))
     usual = Rules(
         draws=min(count, _MOST_DRAWS // settings.trees),
         max_depth=min(count, settings.max_depth or count),
         max_leaves=settings.max_leaves // settings.trees,
         min_leaf=min(count, settings.min_leaf or 1),
-        features_per_split=min(
-            len(columns), settings.features_per_split or trial.usual_features(sample)
-        ),
+        features_per_split=min(len(columns), tried),
         entropy=settings.impurity == "entropy",
     )
     rules = trial.tuned(sample, usual, settings)

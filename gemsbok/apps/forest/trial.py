@@ -18,17 +18,17 @@ _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 300, 18_000, 6_000_000  # cells are rows 
 _CLEARLY = 1.5  # standard errors, by which a value has to beat the usual one
 
 
-def usual_features(sample: Sample) -> int:
-    """For a regression, between Breiman's third of the columns and scikit-learn's all."""
+def usual_features(sample: Sample, shallow: bool) -> int:
+    """Deep regression trees gain by differing more. Shallow ones cannot spare a poor split."""
     width = len(sample.columns)
-    return round(sqrt(width)) if sample.classes else -(-width * 2 // 3)
+    return round(sqrt(width)) if sample.classes else width if shallow else -(-width * 2 // 3)
 
 
 def tuned(sample: Sample, rules: Rules, settings: ForestSettings) -> Rules:
     """Try other values for each of the two that the settings leave open, one at a time."""
     width, total = sample.columns.shape
     wider = {min(width, 2 * rules.features_per_split)}
-    others = wider if sample.classes else {-(-width // 3), width}
+    others = wider if sample.classes else {-(-width // 3), -(-width * 2 // 3), width}
     choices = {
         "features_per_split": sorted(others - {rules.features_per_split}),
         "min_leaf": [4, 12],
