@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gemsbok import threads
 from gemsbok.app import Array
@@ -141,7 +142,9 @@ def matrix(
     spans = list(pairwise([start, *(body.index(b"\n", int(at) - 1) + 1 for at in marks[1:])]))
     lines = threads.each(lambda span: np.count_nonzero(data[slice(*span)] == _NEWLINE), spans)
     check_rows(int(sum(lines)))
-    whole = np.empty((sum(lines), len(rules)))
+    # In Arrow's memory, which is used again; NumPy's would be fresh pages each time.
+    room = pa.allocate_buffer(8 * int(sum(lines)) * len(rules))
+    whole = np.frombuffer(room, np.float64).reshape(-1, len(rules))
 
     def read(lot: tuple[tuple[int, int], Array]) -> Array:
         (begin, stop), out = lot
