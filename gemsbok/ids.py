@@ -235,6 +235,11 @@ class Ids:
             np.where(added, len(numbers) - added.sum() + added.cumsum(), (~added).cumsum()) - 1
         )
 
+    def first(self, count: int) -> pa.ChunkedArray:
+        """All the stored texts, which are not copied, and those added up to number `count`."""
+        added = self.take(np.arange(self.stored, count))
+        return pa.chunked_array([_as_arrow(*self._stored[1:], self.stored), added])
+
     def texts(self, numbers: Array) -> list[str]:
         if len(numbers) > 100 or max(listed := numbers.tolist(), default=0) >= self.stored:
             pieces = np.array_split(numbers, 1 + len(numbers) // 10_000)  # each holds the GIL

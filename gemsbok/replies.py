@@ -42,18 +42,6 @@ def _array(items: dict[str, Any]) -> dict[str, Any]:
     return {"type": "array", "items": items}
 
 
-def _pairs(name: str, kind: str) -> Shape:
-    def text(pairs: Iterable[tuple[str, float]]) -> str:
-        return "".join([f"{_cell(key)},{number_text(value)}\n" for key, value in pairs])
-
-    fields = {"id": {"type": "string"}, name: {"type": kind}}
-    return Shape(
-        text,
-        lambda pairs: orjson.dumps([{"id": key, name: value} for key, value in pairs]),
-        _array({"type": "object", "properties": fields}),
-    )
-
-
 def _in_pieces(render: Callable[[list[str]], Any], texts: Iterable[str]) -> Iterator[Any]:
     """No one call may hold the GIL for long, and there may be millions of ids."""
     rest = iter(texts)
@@ -73,8 +61,8 @@ def _more_cells(more: dict[str, Any]) -> Iterator[str]:
     yield from map(_cell, more.get("because", ()))
 
 
-def _annotated(name: str, kind: str) -> Shape:
-    """As `_pairs`, where a row may end in a dict of further keys for its JSON object."""
+def _pairs(name: str, kind: str) -> Shape:
+    """Ids and numbers. A row may end in a dict of further keys for its JSON object."""
 
     def text(rows: Iterable[tuple[Any, ...]]) -> str:
         return "".join(
@@ -94,11 +82,11 @@ def _annotated(name: str, kind: str) -> Shape:
             ]
         )
 
-    return Shape(text, json, _pairs(name, kind).schema)
+    fields = {"id": {"type": "string"}, name: {"type": kind}}
+    return Shape(text, json, _array({"type": "object", "properties": fields}))
 
 
 SCORES = _pairs("value", "number")
-ANNOTATED, ANNOTATED_COUNTS = _annotated("value", "number"), _annotated("count", "integer")
 COUNTS = _pairs("count", "integer")
 STRINGS = Shape(
     lambda texts: "".join(_in_pieces(_lines, texts)),

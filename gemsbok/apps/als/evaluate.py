@@ -126,7 +126,7 @@ class Trial:
         self._plain = _Plain(stage, self._liked)
         self._plain.reveal(slice(0, stage.cut))
         self._popular_then = self._plain.counts.copy()
-        built = self._frozen.items.first_ids(len(self._frozen.items.ids))
+        built = self._frozen.items.ids.first(len(self._frozen.items.ids))
         self._numbers = stage.item_ids.find_all(built)  # from the generation's, and back
         self._built = np.full(len(stage.item_ids), -1, np.int32)
         self._built[self._numbers] = np.arange(len(built))

@@ -50,17 +50,10 @@ class Side:
         self.journal = Journal(stored)
         # Solves a row of the other side against this one.
         self.folder = solver.Folder(settings.loss, arrays[f"{name}.gram"], self.trained)
-        texts = (pa.py_buffer(arrays[f"{name}.ids.{part}"]) for part in ("offsets", "bytes"))
-        self._stored_ids = pa.LargeStringArray.from_buffers(self.ids.stored, *texts)
-
-    def first_ids(self, count: int) -> pa.ChunkedArray:
-        """All of the generation's, which are not copied, and new ones up to `count`."""
-        new = self.ids.take(np.arange(self.ids.stored, count))
-        return pa.chunked_array([self._stored_ids, new])
 
     def named(self, count: int) -> Array:
         """A mask of the first `count` numbers that leaves out anonymous visits."""
-        found: Array = pc.invert(pc.starts_with(self.first_ids(count), history.VISIT)).to_numpy()
+        found: Array = pc.invert(pc.starts_with(self.ids.first(count), history.VISIT)).to_numpy()
         return found
 
     def with_vectors(self, at_once: int) -> Iterator[Array]:

@@ -32,7 +32,7 @@ from gemsbok.apps.als.recommending import (
 )
 from gemsbok.apps.als.rescore import Ranking, highest
 from gemsbok.apps.als.rules import NOTHING, Ranked, Rules
-from gemsbok.replies import ANNOTATED, ANNOTATED_COUNTS, COUNTS, NUMBER, NUMBERS, SCORES, STRINGS
+from gemsbok.replies import COUNTS, NUMBER, NUMBERS, SCORES, STRINGS
 from gemsbok.routes import Ask, Query, also_posted
 
 if TYPE_CHECKING:
@@ -169,25 +169,25 @@ def all_items(model: "AlsModel", ask: Ask) -> Iterable[str]:
 
 
 _RANKINGS = (
-    Query("recommend/{user}", recommend, ANNOTATED, UserPage, quick=True),
-    Query("recommendToMany/{users+}", recommend_to_many, ANNOTATED, UserPage, quick=True),
+    Query("recommend/{user}", recommend, SCORES, UserPage, quick=True),
+    Query("recommendToMany/{users+}", recommend_to_many, SCORES, UserPage, quick=True),
     Query(
         "recommendToAnonymous/{items+}",
         recommend_to_anonymous,
-        ANNOTATED,
+        SCORES,
         ExplainedPage,
         quick=True,
     ),
     Query(
         "recommendWithContext/{user}/{items*}",
         recommend_with_context,
-        ANNOTATED,
+        SCORES,
         UserPage,
         quick=True,
     ),
-    Query("related/{item}", related, ANNOTATED, TopPage, quick=True),
-    Query("similarity/{items+}", similarity, ANNOTATED, TopPage, quick=True),
-    Query("mostPopularItems", most_popular_items, ANNOTATED_COUNTS, CountPage),
+    Query("related/{item}", related, SCORES, TopPage, quick=True),
+    Query("similarity/{items+}", similarity, SCORES, TopPage, quick=True),
+    Query("mostPopularItems", most_popular_items, COUNTS, CountPage),
 )
 QUERIES = (
     *_RANKINGS,

@@ -46,7 +46,7 @@ class Ranking:
 
     @property
     def ids(self) -> pa.ChunkedArray:
-        return self._side.first_ids(self._size)
+        return self._side.ids.first(self._size)
 
     @property
     def scores(self) -> Array:

@@ -64,7 +64,7 @@ class Queries:
 
     async def _handle(self, replica: Replica, tally: _Tally, query: Query, call: Call) -> Response:
         kind = _negotiate(call.headers.get(b"accept", b""))
-        ask = Ask(_params(query.params, call.query), query.quick)
+        ask = Ask(read_params(query.params, call.query), query.quick)
         body = None
         if query.method == "POST":
             body = await Body.of(call, replica.context.context.settings)
@@ -110,9 +110,6 @@ def _negotiate(accept: bytes) -> bytes:
         if wanted in _KINDS:
             return _KINDS[wanted]
     raise Refused("answers come as text/plain, text/csv or application/json", 406)
-
-
-_params = lru_cache(1024)(read_params)
 
 
 def _openapi(query: Query) -> dict[str, Any]:
